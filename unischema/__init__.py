@@ -1,0 +1,36 @@
+"""Parquet training datasets under a declared schema. Names load on first use, so the import stays light."""
+
+from importlib import import_module
+from typing import Any
+
+from unischema._version import __version__ as __version__
+
+_EXPORTS = {
+    "FileRef": "unischema.refs",
+    "IOTensor": "unischema.iotensor",
+    "Unischema": "unischema.schema",
+    "UnischemaField": "unischema.schema",
+    "make_data_loader": "unischema.adapters.torch",
+    "make_dataset": "unischema.adapters.tensorflow",
+    "make_reader": "unischema.read",
+    "make_tensor": "unischema.adapters.tensorflow",
+    "materialize": "unischema.write",
+    "open": "unischema.storage.streams",
+    "open_dataset": "unischema.read",
+}
+_SUBMODULES = ("codecs", "errors", "predicates", "sources", "tar")
+
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_EXPORTS[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

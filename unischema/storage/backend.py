@@ -1,0 +1,76 @@
+"""What a kind of store has to provide. Backends raise plain OSErrors; `Storage` turns them into ours."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from unischema.errors import UsageError
+from unischema.storage import urls
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    url: str
+    size: int
+    """Bytes, or -1 where the store doesn't say."""
+    mtime: float | None = None
+    etag: str | None = None
+    is_dir: bool = False
+
+
+class Backend(ABC):
+    """A read-only store needs only `stat` and `read`. All URLs are normalised."""
+
+    remote = True
+    """Whether reads are worth retrying and reading ahead."""
+    exclusive_create = False
+    """Whether `create_if_absent` is atomic among racing writers."""
+
+    @abstractmethod
+    def stat(self, url: str) -> FileInfo: ...
+
+    @abstractmethod
+    def read(self, url: str, start: int, end: int | None) -> bytes:
+        """The bytes from `start` up to `end`, fewer only where the file ends."""
+
+    def open(self, url: str) -> BinaryIO | None:
+        """The store's own stream, or None to have one built from ranged reads."""
+        return None
+
+    def children(self, url: str) -> list[FileInfo]:
+        raise _unsupported(url, "list folders", "Name the files, with a list or a brace pattern.")
+
+    def walk(self, url: str) -> Iterator[FileInfo]:
+        for entry in sorted(self.children(url), key=lambda entry: entry.url + "/" * entry.is_dir):
+            if entry.is_dir:
+                yield from self.walk(entry.url)
+            else:
+                yield entry
+
+    def create(self, url: str) -> AbstractContextManager[BinaryIO]:
+        """A stream whose file appears, whole and durable, only on a clean exit. Makes parent folders."""
+        raise _read_only(url)
+
+    def create_if_absent(self, url: str, data: bytes) -> None:
+        """Create a whole file, or raise FileExistsError."""
+        raise _read_only(url)
+
+    def move(self, source: str, target: str) -> None:
+        """Move a file, making parent folders. At every moment it is in at least one of the two places."""
+        raise _read_only(source)
+
+    def delete(self, url: str) -> None:
+        raise _read_only(url)
+
+    def remove_empty_folder(self, url: str) -> None:  # noqa: B027 - object stores have no folders
+        """Remove a folder if it holds nothing."""
+
+
+def _unsupported(url: str, action: str, remedy: str) -> UsageError:
+    return UsageError(f"{urls.redact(url)}: {urls.scheme(url)} URLs can't {action}. {remedy}")
+
+
+def _read_only(url: str) -> UsageError:
+    return _unsupported(url, "be written", "Use a local path, or an s3, hdfs, gs or abfs URL.")

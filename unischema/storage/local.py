@@ -1,0 +1,118 @@
+"""Local and mounted disks."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from unischema.storage.backend import Backend, FileInfo
+
+
+class LocalBackend(Backend):
+    remote = False
+    exclusive_create = True
+
+    def stat(self, url: str) -> FileInfo:
+        return _info(url, os.stat(url))
+
+    def read(self, url: str, start: int, end: int | None) -> bytes:
+        with open(url, "rb") as file:
+            if start:
+                file.seek(start)
+            return file.read(-1 if end is None else end - start)
+
+    def open(self, url: str) -> BinaryIO:
+        return open(url, "rb", buffering=0)
+
+    def children(self, url: str) -> list[FileInfo]:
+        found = []
+        with os.scandir(url) as entries:
+            for entry in entries:
+                try:
+                    found.append(_info(entry.path, entry.stat()))
+                except OSError as error:
+                    # A broken link stays listed, so that it is reported and not passed over.
+                    if entry.is_symlink():
+                        found.append(FileInfo(entry.path, 0))
+                    elif error.errno != errno.ENOENT:
+                        raise
+        return found
+
+    def walk(self, url: str, _above: tuple[str, ...] = ()) -> Iterator[FileInfo]:
+        real = os.path.realpath(url)
+        if real in _above:  # a link back to an ancestor, whose files are listed already
+            return
+        for entry in sorted(self.children(url), key=lambda entry: entry.url + "/" * entry.is_dir):
+            if entry.is_dir:
+                with contextlib.suppress(FileNotFoundError):
+                    yield from self.walk(entry.url, (*_above, real))
+            else:
+                yield entry
+
+    @contextlib.contextmanager
+    def create(self, url: str) -> Iterator[BinaryIO]:
+        with _temporary_beside(url) as (file, temporary):
+            yield file
+            _flush(file)
+            os.replace(temporary, url)
+        _sync_folder(url)
+
+    def create_if_absent(self, url: str, data: bytes) -> None:
+        with _temporary_beside(url) as (file, temporary):
+            file.write(data)
+            _flush(file)
+            os.link(temporary, url)  # a rename would overwrite
+        _sync_folder(url)
+
+    def move(self, source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+    def delete(self, url: str) -> None:
+        os.unlink(url)
+
+    def remove_empty_folder(self, url: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(url)
+
+
+def _info(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, status.st_mtime, is_dir=stat.S_ISDIR(status.st_mode))
+
+
+@contextlib.contextmanager
+def _temporary_beside(path: str) -> Iterator[tuple[BinaryIO, str]]:
+    folder = os.path.dirname(path)
+    temporary = os.path.join(folder, f".unischema-{os.urandom(8).hex()}.tmp")
+    for last_try in (False, False, True):
+        try:
+            os.makedirs(folder, exist_ok=True)
+            file = open(temporary, "xb")  # noqa: SIM115
+            break
+        except FileExistsError:
+            raise NotADirectoryError(errno.ENOTDIR, "a file is in the way of this folder", folder) from None
+        except FileNotFoundError:  # another process removed the folder while it was empty
+            if last_try:
+                raise
+    try:
+        with file:
+            yield file, temporary
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sync_folder(path: str) -> None:
+    with contextlib.suppress(OSError):  # some mounted file systems can't sync a folder
+        descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

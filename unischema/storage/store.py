@@ -1,0 +1,169 @@
+"""`Storage`: the one way in to files, with our errors and bounded retries."""
+
+import contextlib
+import io
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO, TypeVar, cast
+
+from unischema.errors import NotFoundError, StorageError, UnischemaError, UsageError
+from unischema.storage import urls
+from unischema.storage.backend import Backend, FileInfo
+from unischema.storage.raw import GuardedReader, GuardedWriter, RangedReader
+from unischema.storage.schemes import backend_for
+
+T = TypeVar("T")
+
+RETRY_DELAYS = (0.1, 0.5, 2.0)
+_BUFFER_BYTES = 1 << 16
+
+
+class Storage:
+    """Files on any store, by normalised URL. Thread-safe, fork-safe and picklable.
+
+    A missing file is a NotFoundError and any other fault a StorageError, inside streams too.
+    """
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        self.options = dict(options or {})
+        self._backends: dict[tuple[int, str], Backend] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.options,)
+
+    def backend(self, url: str) -> Backend:
+        # Connections don't survive a fork, hence the process id.
+        key = (os.getpid(), "" if url.startswith("/") else "/".join(url.split("/", 3)[:3]))
+        if key not in self._backends:
+            with self._faults("connect to", url):
+                self._backends[key] = backend_for(url, self.options)
+        return self._backends[key]
+
+    def stat(self, url: str) -> FileInfo:
+        return self._retried("look at", url, lambda backend: backend.stat(url))
+
+    def exists(self, url: str) -> bool:
+        try:
+            self.stat(url)
+        except NotFoundError:
+            return False
+        return True
+
+    def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
+        """The bytes from `start` up to `end`, fewer only where the file ends."""
+        if end is not None and end <= start:
+            return b""
+        return self._retried("read", url, lambda backend: backend.read(url, start, end))
+
+    def open(self, url: str) -> BinaryIO:
+        """A buffered stream, seekable wherever the store allows."""
+        stream = self._retried("open", url, lambda backend: backend.open(url))
+        raw: io.RawIOBase
+        if stream is None:
+            raw = RangedReader(url, self.stat(url).size, lambda start, end: self.read(url, start, end))
+        else:
+            raw = GuardedReader(url, stream, lambda: self._faults("read", url))
+        return cast(BinaryIO, io.BufferedReader(raw, _BUFFER_BYTES))
+
+    def children(self, url: str) -> list[FileInfo]:
+        """The files and folders directly in a folder, sorted. A folder that isn't there is empty."""
+        try:
+            entries = self._retried("list", url, lambda backend: backend.children(url))
+        except NotFoundError:
+            return []
+        return sorted(entries, key=lambda entry: entry.url)
+
+    def walk(self, url: str) -> Iterator[FileInfo]:
+        """Every file below a folder, sorted by URL. A folder that isn't there is empty."""
+        with contextlib.suppress(NotFoundError), self._faults("list", url):
+            yield from self.backend(url).walk(url)
+
+    @contextlib.contextmanager
+    def create(self, url: str) -> Iterator[BinaryIO]:
+        """A stream to write to. The file appears, or is replaced, only when the block ends cleanly."""
+        with contextlib.ExitStack() as stack:
+            with self._faults("write", url):
+                stream = stack.enter_context(self.backend(url).create(url))
+            try:
+                yield cast(BinaryIO, GuardedWriter(stream, lambda: self._faults("write", url)))
+            except BaseException as error:
+                with contextlib.suppress(Exception):  # a failed clean-up must not hide its cause
+                    stack.pop_all().__exit__(type(error), error, error.__traceback__)
+                raise
+            with self._faults("write", url):
+                stack.close()
+
+    def write(self, url: str, data: bytes) -> None:
+        with self.create(url) as stream:
+            stream.write(data)
+
+    def create_if_absent(self, url: str, data: bytes) -> bool:
+        """Whether this call created the file. After a StorageError, only reading it back can tell."""
+        with self._faults("create", url):
+            try:
+                self.backend(url).create_if_absent(url, data)
+            except FileExistsError:
+                return False
+        return True
+
+    def move(self, source: str, target: str) -> None:
+        with self._faults("move", source):
+            self.backend(source).move(source, target)
+
+    def delete(self, url: str) -> None:
+        """Delete a file, if it is there."""
+        with contextlib.suppress(NotFoundError):
+            self._retried("delete", url, lambda backend: backend.delete(url))
+
+    def remove_empty_folder(self, url: str) -> None:
+        with self._faults("remove", url):
+            self.backend(url).remove_empty_folder(url)
+
+    def _retried(self, action: str, url: str, call: Callable[[Backend], T]) -> T:
+        backend = self.backend(url)
+        for delay in RETRY_DELAYS if backend.remote else ():
+            try:
+                with self._faults(action, url):
+                    return call(backend)
+            except StorageError:
+                time.sleep(delay)
+        with self._faults(action, url):
+            return call(backend)
+
+    @contextlib.contextmanager
+    def _faults(self, action: str, url: str) -> Iterator[None]:
+        try:
+            yield
+        except UnischemaError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFoundError(
+                f"Can't {action} {urls.redact(url)}: no such file or folder. Check the path."
+            ) from None
+        except IsADirectoryError:
+            raise UsageError(f"Can't {action} {urls.redact(url)}: it is a folder. Name a file.") from None
+        except Exception as error:
+            remedy = (
+                "Check its permissions and your credentials" if isinstance(error, PermissionError) else None
+            )
+            cause = self._without_secrets(f"{type(error).__name__}: {error}")
+            # No chaining: the client's own error may quote credentials.
+            raise StorageError(
+                f"Can't {action} {urls.redact(url)} ({cause}). {remedy or 'Check the store, then try again'}."
+            ) from None
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in _secrets(self.options):
+            text = text.replace(secret, "***")
+        return urls.redact(text)
+
+
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif isinstance(value, str) and len(value) > 3:
+            words = ("key", "secret", "token", "password", "credential", "authorization", "connection_string")
+            if any(word in str(name).lower() for word in words):
+                yield value

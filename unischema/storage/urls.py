@@ -1,0 +1,81 @@
+"""URL arithmetic.
+
+A normalised URL is an absolute local path, or `scheme://host/path`. Paths are never percent-encoded, except
+under http(s), so names holding `%`, `#` or `?` stay as they are.
+"""
+
+import os
+import posixpath
+import re
+from urllib.parse import quote, unquote
+
+from unischema.errors import UsageError
+
+UrlLike = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
+_PASSWORD = re.compile(r"(?<=://)([^/@:\s]*):[^/@\s]*@")
+_HTTP_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
+
+
+def scheme(url: str) -> str:
+    match = _SCHEME.match(url)
+    return match[1].lower() if match else "file"
+
+
+def is_http(url: str) -> bool:
+    return scheme(url) in ("http", "https")
+
+
+def normalize(url: UrlLike, base: str | None = None) -> str:
+    """One spelling for each place. A relative path starts at the folder `base`, or at the working folder."""
+    text = os.fspath(url) if isinstance(url, str | os.PathLike) else None
+    if not text or "\0" in text:
+        raise UsageError(f"Expected a path or URL, not {url!r}.")
+    if text[:6].lower() == "file:/":
+        path = re.sub(r"^file:(//(localhost(?=/))?)?", "", text, flags=re.IGNORECASE)
+        # Path.as_uri() percent-encodes, while Spark users write file:// before a plain path.
+        return os.path.abspath(path if os.path.lexists(path) else unquote(path))
+    match = _SCHEME.match(text)
+    if not match:
+        path = os.path.expanduser(text)
+        if base is None or os.path.isabs(path):
+            return os.path.abspath(path)
+        return normalize(join(base, path))
+    name, rest = match[1].lower(), text[match.end() :]
+    if name in ("http", "https"):
+        return f"{name}://{rest}"
+    host, _, path = rest.partition("/")
+    return f"{_ALIASES.get(name, name)}://{host}{posixpath.normpath('/' + path.lstrip('/')).rstrip('/')}"
+
+
+def join(url: str, *names: str) -> str:
+    path = "/".join(names)
+    if is_http(url):
+        address, mark, query = url.partition("?")
+        return f"{address.rstrip('/')}/{quote(path)}{mark}{query}"
+    return f"{url.removesuffix('/')}/{path}"
+
+
+def basename(url: str) -> str:
+    if is_http(url):
+        return unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
+    return url.rpartition("/")[2]
+
+
+def parent(url: str) -> str:
+    if is_http(url):
+        address, mark, query = url.partition("?")
+        return f"{address.rstrip('/').rpartition('/')[0]}{mark}{query}"
+    return url.rpartition("/")[0] or "/"
+
+
+def relative(url: str, folder: str) -> str:
+    """The path of `url` below `folder`, which must hold it."""
+    return url.removeprefix(folder.removesuffix("/") + "/")
+
+
+def redact(text: str) -> str:
+    """Remove passwords and signed queries from the URLs in a text, before it is shown or stored."""
+    return _HTTP_QUERY.sub(r"\1", _PASSWORD.sub(r"\1@", text))
