@@ -10,7 +10,6 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing-secret",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
     SPARK_LOCAL_IP="127.0.0.1",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
