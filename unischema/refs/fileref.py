@@ -1,0 +1,176 @@
+"""`FileRef`: where some bytes are."""
+
+import dataclasses
+import io
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import MappingProxyType
+from typing import Any, BinaryIO, cast
+
+from unischema.errors import DataError, UsageError
+from unischema.options import check_choice, check_count
+from unischema.refs.window import Window, cut_short
+from unischema.storage import Storage, urls
+from unischema.storage.compression import decompressed
+
+COMPRESSIONS = ("auto", "gzip", "bzip2", "xz", "zstd", "lz4")
+
+StorageLike = Storage | Mapping[str, Any] | None
+
+_SHORT_NAMES = {"url": "u", "member": "m", "compression": "c", "start": "s", "end": "e", "metadata": "x"}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class FileRef:
+    """A file, a member of a tar archive, or a range of bytes: enough to open it on any host.
+
+    `start` and `end` count bytes of the whole file once `compression` is undone. With a `member` they say
+    where its content lies; a member with no `end` is looked up by name.
+    """
+
+    url: str
+    member: str | None = None
+    compression: str | None = None
+    start: int = 0
+    end: int | None = None
+    metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "url", urls.normalize(self.url))
+        if self.member is not None and not isinstance(self.member, str):
+            raise UsageError(f"member must be a name, not {self.member!r}.")
+        if self.compression is not None:
+            check_choice(self.compression, COMPRESSIONS, "compression")
+        check_count(self.start, "start", 0)
+        object.__setattr__(self, "start", int(self.start))
+        if self.end is not None:
+            check_count(self.end, "end", self.start)
+            object.__setattr__(self, "end", int(self.end))
+        elif self.member is not None and self.start:
+            raise UsageError("A reference to a member takes both start and end, or neither.")
+        if not isinstance(self.metadata, Mapping):
+            raise UsageError(f"metadata must be a mapping, not {self.metadata!r}.")
+        object.__setattr__(self, "metadata", _frozen(self.metadata))
+
+    @property
+    def name(self) -> str:
+        """How messages call it: without any password or signature that the URL holds."""
+        place = urls.redact(self.url)
+        return place if self.member is None else f"{place}, member {self.member!r}"
+
+    @property
+    def size(self) -> int | None:
+        return None if self.end is None else self.end - self.start
+
+    def replace(self, **changes: Any) -> "FileRef":
+        return dataclasses.replace(self, **changes)
+
+    def with_metadata(self, **metadata: Any) -> "FileRef":
+        return self.replace(metadata={**self.metadata, **metadata})
+
+    def to_string(self) -> str:
+        """The bare URL where that says it all, else compact JSON."""
+        parts = {
+            "u": self.url,
+            "m": self.member,
+            "c": self.compression,
+            "s": self.start or None,
+            "e": self.end,
+        }
+        given = {
+            key: value for key, value in {**parts, "x": self.metadata or None}.items() if value is not None
+        }
+        if len(given) == 1 and self.url.isprintable():
+            return self.url
+        return json.dumps(given, separators=(",", ":"), sort_keys=True, default=dict)
+
+    @classmethod
+    def from_string(cls, text: str | bytes) -> "FileRef":
+        """Undo `to_string`. Any path or URL is a reference to its whole file."""
+        if isinstance(text, bytes):
+            text = text.decode(errors="surrogateescape")
+        if not text.startswith('{"'):
+            return cls(text)
+        try:
+            given = json.loads(text)
+            fields = {field: given.pop(key) for field, key in _SHORT_NAMES.items() if key in given}
+            if not given:
+                return cls(**fields)
+        except (json.JSONDecodeError, TypeError, RecursionError):
+            pass
+        raise UsageError(
+            f"{urls.redact(text[:200])!r} is not a FileRef's string. Make it with ref.to_string()."
+        )
+
+    def open(self, storage: StorageLike = None) -> BinaryIO:
+        """The content as a stream, seekable unless compressed. `storage` may be a dict of storage options."""
+        store = as_storage(storage)
+        if self.member is not None and self.end is None:
+            from unischema.refs.members import locate
+
+            return locate(self, store).open(store)
+        if self.compression is None and not self.start and self.end is None:
+            return store.open(self.url)
+        with ExitStack() as resources:
+            stream = resources.enter_context(store.open(self.url))
+            if self.compression is not None:
+                content, found = decompressed(stream, urls.redact(self.url))
+                stream = resources.enter_context(content)
+                if self.compression not in ("auto", found):
+                    raise DataError(
+                        f"it is {found or 'not compressed'}, but the reference says {self.compression}. "
+                        "Use compression='auto'.",
+                        source=self.name,
+                    )
+            window = Window(stream, self.start, self.end, self.name, resources.pop_all())
+        return cast(BinaryIO, io.BufferedReader(window))
+
+    def read(self, storage: StorageLike = None) -> bytes:
+        """The whole content. A range of an uncompressed file takes one request."""
+        store = as_storage(storage)
+        if self.compression is not None or (self.member is not None and self.end is None):
+            with self.open(store) as stream:
+                return stream.read()
+        data = store.read(self.url, self.start, self.end)
+        if self.end is not None and len(data) != self.size:
+            raise cut_short(self.name, self.end)
+        return data
+
+    def split(self, n: int, storage: StorageLike = None, *, format: str | None = None) -> list["FileRef"]:
+        """At most `n` ranges of whole lines, tar samples or IDX items, which together hold all of them."""
+        from unischema.refs.splitting import split
+
+        return split(self, n, as_storage(storage), format)
+
+    def __str__(self) -> str:
+        return self.to_string()
+
+    def __repr__(self) -> str:
+        shown = [repr(urls.redact(self.url))]
+        for field in ("member", "compression", "start", "end"):
+            if (value := getattr(self, field)) is not None and (value or field != "start"):
+                shown.append(f"{field}={value!r}")
+        if self.metadata:
+            shown.append(f"metadata={dict(self.metadata)!r}")
+        return f"FileRef({', '.join(shown)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileRef.from_string, (self.to_string(),)
+
+
+def as_storage(storage: StorageLike) -> Storage:
+    return storage if isinstance(storage, Storage) else Storage(storage)
+
+
+def _frozen(value: Any) -> Any:
+    """A read-only copy, of only such values as come back equal from JSON."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return MappingProxyType({key: _frozen(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return tuple(_frozen(item) for item in value)
+    if hasattr(value, "tolist"):
+        return _frozen(value.tolist())
+    raise UsageError(f"metadata holds only what JSON can (text, numbers, lists, text keys), not {value!r}.")
