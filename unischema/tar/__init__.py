@@ -1,0 +1,1 @@
+"""WebDataset-style tar shards, read and written a sample at a time."""

@@ -1,0 +1,121 @@
+"""Where each sample's members lie in an uncompressed tar."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import BinaryIO
+
+from unischema.errors import DataError
+from unischema.tar.headers import Cursor
+from unischema.tar.samples import Ignored, TarSample
+
+_WINDOW_BYTES = 32 << 20
+_WINDOW_MEMBERS = 1 << 15
+
+
+@dataclass(frozen=True, slots=True)
+class TarIndex:
+    """Samples in the order of their first members. Flat arrays, so that it is small and quick to pickle."""
+
+    source: str
+    keys: bytes
+    """All keys, each ended by a NUL."""
+    key_starts: "array[int]"
+    member_starts: "array[int]"
+    """Sample `i` has the members from `member_starts[i]` up to `member_starts[i + 1]`."""
+    offsets: "array[int]"
+    sizes: "array[int]"
+    extension_ids: "array[int]"
+    extensions: tuple[str, ...]
+    faults: dict[int, tuple[str, str]]
+    """The member's name and the reason, by sample. Such a sample has no members here."""
+    ignored: Ignored = field(default_factory=Ignored)
+    first: int = 0
+    """The position of this index's first sample in the whole file."""
+
+    def __len__(self) -> int:
+        return len(self.member_starts) - 1
+
+    @property
+    def content_bytes(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def in_order(self) -> bool:
+        """Whether `read` only ever moves forwards, so that it needs no seekable stream."""
+        return all(earlier < later for earlier, later in pairwise(self.offsets))
+
+    def key(self, sample: int) -> str:
+        spelt = self.keys[self.key_starts[sample] : self.key_starts[sample + 1] - 1]
+        return spelt.decode("utf-8", "surrogateescape")
+
+    def part(self, start: int, stop: int) -> "TarIndex":
+        """The index of a range of samples. The ignored files go with the range that starts at 0."""
+        stop = min(stop, len(self))
+        start = min(start, stop)
+        low, high, key_base = self.member_starts[start], self.member_starts[stop], self.key_starts[start]
+        return TarIndex(
+            self.source,
+            self.keys[key_base : self.key_starts[stop]],
+            array("q", [place - key_base for place in self.key_starts[start : stop + 1]]),
+            array("q", [place - low for place in self.member_starts[start : stop + 1]]),
+            self.offsets[low:high],
+            self.sizes[low:high],
+            self.extension_ids[low:high],
+            self.extensions,
+            {sample - start: fault for sample, fault in self.faults.items() if start <= sample < stop},
+            self.ignored if start == 0 else Ignored(),
+            self.first + start,
+        )
+
+    def cut(self, content_bytes: int, max_samples: int | None = None) -> list["TarIndex"]:
+        """One or more parts, each closed by the sample that brings it to either limit."""
+        bounds, size = [0], 0
+        for sample, (low, high) in enumerate(pairwise(self.member_starts)):
+            if sample > bounds[-1] and (size >= content_bytes or sample - bounds[-1] == max_samples):
+                bounds.append(sample)
+                size = 0
+            size += sum(self.sizes[low:high])
+        return [self.part(start, stop) for start, stop in pairwise([*bounds, len(self)])]
+
+    def read(self, stream: BinaryIO) -> Iterator[TarSample]:
+        """The samples, from a stream that stands at the start of the uncompressed tar."""
+        cursor = Cursor(stream)
+        starts = self.member_starts
+        for window in self._windows():
+            # Scattered members are fetched in file order, a window of samples at a time.
+            members = sorted(range(starts[window.start], starts[window.stop]), key=self.offsets.__getitem__)
+            contents = {member: self._content(cursor, member) for member in members}
+            for sample in window:
+                entries = {
+                    self.extensions[self.extension_ids[member]]: contents.pop(member)
+                    for member in range(starts[sample], starts[sample + 1])
+                }
+                yield TarSample(self.key(sample), entries, self._fault(sample) if self.faults else None)
+
+    def _windows(self) -> Iterator[range]:
+        limit = 1 << 18 if self.in_order else _WINDOW_BYTES  # a small window stays in the processor's cache
+        start = size = 0
+        for sample, (low, high) in enumerate(pairwise(self.member_starts)):
+            size += sum(self.sizes[low:high])
+            if size >= limit or high - self.member_starts[start] >= _WINDOW_MEMBERS:
+                yield range(start, sample + 1)
+                start, size = sample + 1, 0
+        yield range(start, len(self))
+
+    def _content(self, cursor: Cursor, member: int) -> bytes:
+        size = self.sizes[member]
+        if cursor.move_to(self.offsets[member]) and len(data := cursor.read(size)) == size:
+            return data
+        raise DataError(
+            f"the archive is cut short at offset {cursor.position:,}: it changed while it was being read. "
+            "Try again when it is complete.",
+            source=self.source,
+        )
+
+    def _fault(self, sample: int) -> DataError | None:
+        if sample not in self.faults:
+            return None
+        member, reason = self.faults[sample]
+        return DataError(reason, source=self.source, member=member)

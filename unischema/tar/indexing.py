@@ -1,0 +1,170 @@
+"""Grouping a tar's members into samples, wherever they lie, and resolving its links."""
+
+from array import array
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from unischema.tar.headers import Kind, Member, Scanner
+from unischema.tar.index import TarIndex
+from unischema.tar.names import clean_name, split_name
+from unischema.tar.samples import DUPLICATE, Ignored, TarOptions, refusal
+
+_MAX_LINK_HOPS = 40
+_NONE = -1
+
+
+def build_index(stream: BinaryIO, source: str, options: TarOptions) -> TarIndex:
+    """Index an uncompressed tar from its headers. `source` names it in errors."""
+    builder = IndexBuilder(source, options)
+    builder.scan(stream)
+    return builder.finish()
+
+
+class IndexBuilder:
+    """Concatenated archives are like separate shards: neither samples nor links reach from one to another."""
+
+    def __init__(self, source: str, options: TarOptions) -> None:
+        self._source = source
+        self._options = options
+        self._ignored = Ignored()
+        self._extension_ids: dict[str, int] = {}
+        self._spellings: list[str] = []
+        # By member. A sample's members are a chain, from its last to its first.
+        self._offsets, self._sizes, self._previous = array("q"), array("q"), array("q")
+        self._extensions = array("i")
+        # By sample.
+        self._keys = bytearray()
+        self._key_starts = array("q", [0])
+        self._last_member = array("q")
+        self._faults: dict[int, tuple[str, str]] = {}
+        # Of the current archive alone.
+        self._sample_of: dict[str, int] = {}
+        self._other_members: dict[str, Member] = {}
+        """By name, what a link may lead to that isn't a readable file of a sample."""
+        self._links: list[tuple[int, int, Member]] = []
+
+    def scan(self, stream: BinaryIO) -> None:
+        archive = 0
+        for member in Scanner(stream, self._source):
+            if member.archive != archive:
+                self._end_archive()
+                archive = member.archive
+            if member.kind is not Kind.FOLDER:
+                self._add(member)
+
+    def finish(self) -> TarIndex:
+        """The index of what was scanned, even if `scan` ended in an error."""
+        self._end_archive()
+        lowered = [spelling.lower() for spelling in self._spellings]
+        order, starts = array("q"), array("q", [0])
+        for sample in range(len(self._last_member)):
+            members = list(self._members_of(sample))[::-1]
+            if len({lowered[self._extensions[member]] for member in members}) < len(members):
+                self._faults.setdefault(sample, (self._duplicate_name(sample, members), DUPLICATE))
+            if sample not in self._faults:
+                order.extend(members)
+            starts.append(len(order))
+        return TarIndex(
+            self._source,
+            bytes(self._keys),
+            self._key_starts,
+            starts,
+            array("q", map(self._offsets.__getitem__, order)),
+            array("q", map(self._sizes.__getitem__, order)),
+            array("i", map(self._extensions.__getitem__, order)),
+            tuple(lowered),
+            self._faults,
+            self._ignored,
+        )
+
+    def _add(self, member: Member) -> None:
+        name = member.name = clean_name(member.name)
+        parts = None if member.kind is Kind.DEVICE else split_name(name, self._options.key_split)
+        if parts is None:
+            self._ignored.add(name)
+            self._other_members[name] = member
+            return
+        key, extension = parts
+        sample = self._sample_of.get(key)
+        if sample is None or member.starts_sample:
+            sample = self._sample_of[key] = len(self._last_member)
+            self._keys += key.encode("utf-8", "surrogateescape") + b"\0"
+            self._key_starts.append(len(self._keys))
+            self._last_member.append(_NONE)
+        if extension not in self._extension_ids:
+            self._extension_ids[extension] = len(self._spellings)
+            self._spellings.append(extension)
+        place = len(self._offsets)
+        self._previous.append(self._last_member[sample])
+        self._last_member[sample] = place
+        self._offsets.append(member.offset)
+        self._sizes.append(member.size)
+        self._extensions.append(self._extension_ids[extension])
+        if member.kind is Kind.FILE and member.size <= self._options.max_member_bytes:
+            return
+        self._other_members[name] = member
+        if reason := refusal(member, self._options):
+            self._faults.setdefault(sample, (name, reason))
+        else:
+            self._links.append((sample, place, member))
+
+    def _end_archive(self) -> None:
+        for sample, place, link in self._links:
+            target = self._follow(link)
+            if target is None:
+                reason = (
+                    f"it is a link to {link.link!r}, which is not a file in this archive. "
+                    "Pack the archive with `tar --dereference`."
+                )
+                self._faults.setdefault(sample, (link.name, reason))
+            elif refused := refusal(target, self._options):
+                self._faults.setdefault(sample, (link.name, refused))
+            else:
+                self._offsets[place], self._sizes[place] = target.offset, target.size
+        self._sample_of, self._other_members, self._links = {}, {}, []
+
+    def _follow(self, link: Member) -> Member | None:
+        """The file that a link leads to, as it would once unpacked, through linked folders too."""
+        path, ahead = link.name.split("/"), list[str]()
+        found: Member | None = link
+        for _ in range(_MAX_LINK_HOPS):
+            if found is None or found.kind not in (Kind.HARD_LINK, Kind.SYMBOLIC_LINK):
+                return found if found and found.kind is not Kind.DEVICE and not ahead else None
+            if found.kind is Kind.SYMBOLIC_LINK and found.link.startswith("/"):
+                return None
+            path = path[:-1] if found.kind is Kind.SYMBOLIC_LINK else []
+            ahead += reversed(clean_name(found.link).split("/"))
+            found = None
+            while ahead and found is None:
+                part = ahead.pop()
+                if part == ".." and path and path[-1] != "..":
+                    path.pop()
+                else:
+                    path.append(part)
+                    found = self._named("/".join(path))
+        return None
+
+    def _named(self, name: str) -> Member | None:
+        if name in self._other_members:
+            return self._other_members[name]
+        key, extension = split_name(name, self._options.key_split) or ("", "")
+        for member in self._members_of(self._sample_of[key]) if key in self._sample_of else ():
+            if self._spellings[self._extensions[member]] == extension:
+                return Member(name, Kind.FILE, self._offsets[member], self._sizes[member], archive=0)
+        return None
+
+    def _members_of(self, sample: int) -> Iterator[int]:
+        member = self._last_member[sample]
+        while member != _NONE:
+            yield member
+            member = self._previous[member]
+
+    def _duplicate_name(self, sample: int, members: list[int]) -> str:
+        seen = set()
+        for member in members:
+            extension = self._spellings[self._extensions[member]]
+            if extension.lower() in seen:
+                break
+            seen.add(extension.lower())
+        key = self._keys[self._key_starts[sample] : self._key_starts[sample + 1] - 1]
+        return f"{key.decode('utf-8', 'surrogateescape')}.{extension}"

@@ -1,0 +1,34 @@
+"""From a member's name to its sample's key and its extension."""
+
+import re
+from typing import Literal
+
+KeySplit = Literal["first", "last"]
+
+_JUNK_FOLDER = re.compile(
+    r"^__[^/]*__/|(^|/)(__MACOSX|@eaDir|\.AppleDouble|\.git|\.svn|\.ipynb_checkpoints|\.Trashes)/"
+)
+_JUNK_FILE = re.compile(
+    r"(?i:(eh)?thumbs\.db|desktop\.ini|readme\.(md|txt|rst|html|pdf))|LICEN[CS]E\.(md|txt)",
+)
+
+
+def clean_name(name: str) -> str:
+    """A member's name without leading `/` and `./`, or doubled slashes."""
+    if name.startswith(("./", "/")) or "//" in name or "/./" in name or name.endswith("/"):
+        return "/".join([part for part in name.split("/") if part and part != "."])
+    return name
+
+
+def split_name(name: str, key_split: KeySplit = "first") -> tuple[str, str] | None:
+    """A clean name's key and its extension as spelt, or None for a file that belongs to no sample."""
+    start = name.rfind("/") + 1
+    dot = name.find(".", start)
+    if dot <= start or _JUNK_FILE.fullmatch(name, start):
+        return None
+    if start and ("__" in name or "@" in name or name.find(".", 0, start) >= 0) and _JUNK_FOLDER.search(name):
+        return None
+    if key_split == "last":
+        dot = name.rfind(".")
+    extension = name[dot + 1 :]
+    return (name[:dot], extension) if extension else None

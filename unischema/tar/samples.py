@@ -1,0 +1,58 @@
+"""What reading a tar gives, and the options of reading."""
+
+from dataclasses import dataclass, field
+
+from unischema.errors import DataError, UsageError
+from unischema.tar.headers import Kind, Member
+from unischema.tar.names import KeySplit
+
+MAX_MEMBER_BYTES = 1 << 30
+DUPLICATE = "its sample has this extension twice. Remove or rename one of the two members."
+
+_IGNORED_EXAMPLES = 10
+
+
+@dataclass(frozen=True, slots=True)
+class TarOptions:
+    key_split: KeySplit = "first"
+    max_member_bytes: int = MAX_MEMBER_BYTES
+
+    def __post_init__(self) -> None:
+        if self.key_split not in ("first", "last"):
+            raise UsageError(f"key_split must be 'first' or 'last', not {self.key_split!r}.")
+        if not isinstance(self.max_member_bytes, int) or self.max_member_bytes < 1:
+            raise UsageError(f"max_member_bytes must be a positive integer, not {self.max_member_bytes!r}.")
+
+
+@dataclass(slots=True)
+class TarSample:
+    key: str
+    entries: dict[str, bytes]
+    """Contents by lower-case extension. Empty if there is a fault."""
+    fault: DataError | None = None
+    """Why this one sample can't be used. The rest of the archive is sound."""
+
+
+@dataclass(slots=True)
+class Ignored:
+    """The files that belong to no sample. Folders aren't counted."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        if len(self.examples) < _IGNORED_EXAMPLES:
+            self.examples.append(name)
+
+
+def refusal(member: Member, options: TarOptions) -> str | None:
+    """Why a member that is no link can't be read, if it can't."""
+    if member.kind is Kind.SPARSE:
+        return "it is stored as a sparse file. Pack the archive again without --sparse."
+    if member.size > options.max_member_bytes:
+        return (
+            f"it holds {member.size:,} bytes, over the limit of {options.max_member_bytes:,}. "
+            "If that is right, raise max_member_bytes."
+        )
+    return None
