@@ -1,0 +1,1 @@
+"""The on-disk format: manifests, index files, the commit and publishing."""

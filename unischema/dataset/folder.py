@@ -1,0 +1,173 @@
+"""A dataset's folder: the names in it, and reading its versions."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from unischema.dataset.checksums import checksum
+from unischema.dataset.manifest import Block, Manifest, Part
+from unischema.dataset.part_index import PartIndex
+from unischema.errors import CorruptDatasetError, NotFoundError, UsageError
+from unischema.storage import Storage, urls
+
+T = TypeVar("T")
+
+MANIFESTS = "_manifests"
+STAGING = "_staging"
+RETIRED = "_retired"
+REJECTS = "_rejects"
+SUCCESS = "_SUCCESS"
+COMMON_METADATA = "_common_metadata"
+
+MANIFEST_NAME = re.compile(r"(\d{8,})\.json")
+PART_NAME = re.compile(r"part-(?P<job>[0-9a-f]+)-(?P<split>\d+)-[0-9a-f]+\.parquet")
+TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,99}")
+
+
+class DatasetFolder:
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.url = url
+        self.storage = storage
+
+    def __str__(self) -> str:
+        return urls.redact(self.url)
+
+    def path(self, *names: str) -> str:
+        return urls.join(self.url, *names)
+
+    def manifest_url(self, version: int) -> str:
+        return self.path(MANIFESTS, f"{version:08d}.json")
+
+    def tag_url(self, name: str) -> str:
+        """A tag is a JSON object with the key `version`."""
+        if not TAG_NAME.fullmatch(name):
+            raise UsageError(
+                f"{name!r} can't be a tag. Start with a letter; then use letters, digits and . _ -"
+            )
+        return self.path(MANIFESTS, "tags", f"{name}.json")
+
+    def staged_url(self, part_path: str) -> str | None:
+        """Where a part of ours lies before it is published. An adopted part has no such place."""
+        name = PART_NAME.fullmatch(part_path)
+        return self.path(STAGING, name["job"], _hidden(part_path)) if name else None
+
+    def retired_url(self, part_path: str) -> str:
+        return self.path(RETIRED, _hidden(part_path))
+
+    def versions(self) -> list[int]:
+        """Every committed version, oldest first; empty where there is no dataset."""
+        if urls.is_http(self.url):
+            return list(range(1, self._probe_latest() + 1))
+        names = (urls.basename(entry.url) for entry in self.storage.children(self.path(MANIFESTS)))
+        return sorted(int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name)))
+
+    def _probe_latest(self) -> int:
+        """A web server lists no folders, so start from the published version and look upwards."""
+        try:
+            version = int(self.storage.read(self.path(SUCCESS)))
+        except (NotFoundError, ValueError):
+            version = 0
+        while self.storage.exists(self.manifest_url(version + 1)):
+            version += 1
+        return version
+
+    def latest(self) -> Manifest | None:
+        versions = self.versions()
+        return self.read_manifest(versions[-1]) if versions else None
+
+    def read_manifest(self, version: int) -> Manifest:
+        url = self.manifest_url(version)
+        return Manifest.from_bytes(self.storage.read(url), urls.redact(url))
+
+    def resolve(self, version: int | str | None = None) -> Manifest:
+        """The latest version, or one by its number or tag. If there is none, the error says what there is."""
+        if isinstance(version, str) and not version.isdecimal():
+            try:
+                version = int(json.loads(self.storage.read(self.tag_url(version)))["version"])
+            except NotFoundError:
+                self.resolve()
+                raise NotFoundError(
+                    f"{self} has no tag {version!r}. `unischema history` lists its tags."
+                ) from None
+        if version is not None:
+            try:
+                return self.read_manifest(int(version))
+            except NotFoundError:
+                newest = self.resolve().version
+                raise NotFoundError(
+                    f"{self} has no version {version}. Choose one from 1 to {newest}."
+                ) from None
+        if manifest := self.latest():
+            return manifest
+        raise NotFoundError(f"There is no unischema dataset at {self}. {self._nearby_datasets()}")
+
+    def _nearby_datasets(self) -> str:
+        folders = (
+            [] if urls.is_http(self.url) else [e.url for e in self.storage.children(self.url) if e.is_dir]
+        )
+        found = [url for url in folders[:20] if self.storage.exists(urls.join(url, MANIFESTS))]
+        return (
+            f"Did you mean {' or '.join(found)}?"
+            if found
+            else "Check the path, or run the job that writes it."
+        )
+
+    def at_part(self, part: Part, action: Callable[[str], T]) -> T:
+        """Call `action` with a part's URL, wherever it is now. Parts move only forward, so none slips past."""
+        live, staged = self.path(part.path), self.staged_url(part.path)
+        for url in (live, staged, live, self.retired_url(part.path)) if staged else (live,):
+            try:
+                return action(url)
+            except NotFoundError:
+                continue
+        raise CorruptDatasetError(
+            "this part is missing. If it belongs to an old version, vacuum has removed it: read the latest. "
+            "Otherwise restore it, or overwrite the dataset.",
+            source=urls.redact(live),
+        )
+
+    def read_block(self, block: Block) -> bytes:
+        return self.read_blocks([block])[0]
+
+    def read_blocks(self, blocks: Iterable[Block]) -> list[bytes]:
+        """Checked ranges of index files, with one request a file."""
+        blocks = list(blocks)
+        spans: dict[str, tuple[int, int]] = {}
+        for block in blocks:
+            start, end = spans.get(block.file, (block.offset, 0))
+            spans[block.file] = (min(start, block.offset), max(end, block.offset + block.size))
+        fetched = {file: self._read_index_file(file, *span) for file, span in spans.items()}
+        contents = []
+        for block in blocks:
+            start = block.offset - spans[block.file][0]
+            contents.append(fetched[block.file][start : start + block.size])
+            if checksum(contents[-1]) != block.checksum:
+                raise self._bad_index_file(block.file, "damaged")
+        return contents
+
+    def _read_index_file(self, file: str, start: int, end: int) -> bytes:
+        try:
+            return self.storage.read(self.path(MANIFESTS, file), start, end)
+        except NotFoundError:
+            raise self._bad_index_file(file, "missing") from None
+
+    def _bad_index_file(self, file: str, state: str) -> CorruptDatasetError:
+        return CorruptDatasetError(
+            f"this index file is {state}. Restore it from a copy, or overwrite the dataset.",
+            source=urls.redact(self.path(MANIFESTS, file)),
+        )
+
+    def part_indexes(self, parts: Iterable[Part]) -> list[PartIndex]:
+        """The indexes of committed parts."""
+        return [
+            PartIndex.from_bytes(data)
+            for data in self.read_blocks(part.index for part in parts if part.index)
+        ]
+
+
+def _hidden(part_path: str) -> str:
+    # DuckDB takes every *.parquet at any depth for data.
+    return part_path.removesuffix(".parquet") + ".part"

@@ -1,0 +1,6 @@
+"""Fields, schemas and codecs."""
+
+from unischema.schema.field import UnischemaField
+from unischema.schema.unischema import Unischema
+
+__all__ = ["Unischema", "UnischemaField"]

@@ -1,0 +1,75 @@
+"""What every codec provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.schema import columns, dtypes
+
+if TYPE_CHECKING:
+    from unischema.schema.field import UnischemaField
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """A cell that is checked and encoded already, and is stored as it is."""
+
+    cell: Any
+
+
+class Codec(ABC):
+    """Turns a field's values into cells and back. Codecs are frozen dataclasses, and compare by value."""
+
+    @abstractmethod
+    def check(self, field: UnischemaField) -> None:
+        """Raise a SchemaError if this codec can't store the field."""
+
+    @abstractmethod
+    def encode(self, field: UnischemaField, value: Any) -> Any:
+        """The cell for a value that isn't null; a DataError if the value doesn't fit the field."""
+
+    @abstractmethod
+    def decode(self, field: UnischemaField, cell: Any) -> Any:
+        """The value of a cell that isn't null."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """The keys that declare this codec in a stored field."""
+
+    def arrow_type(self, field: UnischemaField) -> pa.DataType:
+        return pa.binary()
+
+    def array_dtype(self, field: UnischemaField) -> np.dtype[Any]:
+        return dtypes.array_dtype(field.type_name)
+
+    def column_of(self, field: UnischemaField, cells: Sequence[Any]) -> pa.Array:
+        """The column that holds cells from `encode`, and None for nulls."""
+        return pa.array(cells, self.arrow_type(field))
+
+    def encode_column(self, field: UnischemaField, values: NDArray[Any]) -> pa.Array:
+        """Encode many values, none of them null, stacked along the first axis."""
+        return self.column_of(field, [self.encode(field, value) for value in values])
+
+    def decode_column(self, field: UnischemaField, column: pa.Array) -> NDArray[Any]:
+        """A new, writable batch: dense for a fixed shape, else an array of objects. Nulls are zeros or None."""
+        batch = self.empty_batch(field, column)
+        binary = pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)
+        for row, cell in enumerate(columns.binary_cells(column) if binary else column.to_pylist()):
+            if cell is not None:
+                batch[row] = self.decode(field, cell)
+        return batch
+
+    def empty_batch(self, field: UnischemaField, column: pa.Array) -> NDArray[Any]:
+        if not field.is_fixed_shape:
+            return np.empty(len(column), object)
+        batch = columns.aligned_empty((len(column), *field.fixed_shape), self.array_dtype(field))
+        if column.null_count and batch.dtype != object:
+            batch[...] = np.zeros((), batch.dtype)
+        return batch

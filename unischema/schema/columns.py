@@ -1,0 +1,105 @@
+"""Moving between Arrow and NumPy through their buffers: no copies, and no import of pandas."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+_ALIGNMENT = 64
+
+
+def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """A new array on a 64-byte boundary, which TensorFlow can take without a copy."""
+    dtype = np.dtype(dtype)
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def one_chunk(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks == 0:
+            return pa.nulls(0, column.type)
+        column = column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _bits(buffer: pa.Buffer, column: pa.Array) -> NDArray[np.bool_]:
+    first, skip = divmod(column.offset, 8)
+    packed = np.frombuffer(buffer, np.uint8)[first:]
+    return np.unpackbits(packed, count=skip + len(column), bitorder="little")[skip:].view(np.bool_)
+
+
+def null_mask(column: pa.Array) -> NDArray[np.bool_]:
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), column.null_count > 0)
+    return ~_bits(column.buffers()[0], column)
+
+
+def to_numpy(column: pa.Array) -> NDArray[Any]:
+    """A view of a column of numbers, booleans, dates or timestamps. Null slots hold anything."""
+    kind = column.type
+    if pa.types.is_boolean(kind):
+        return _bits(column.buffers()[1], column) if len(column) else np.empty(0, np.bool_)
+    if pa.types.is_timestamp(kind) or pa.types.is_date64(kind):
+        dtype = np.dtype(f"datetime64[{getattr(kind, 'unit', 'ms')}]")
+    else:
+        letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+        dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
+    values = np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
+    return values.astype("datetime64[D]") if pa.types.is_date32(kind) else values
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """An Arrow column that shares a one-dimensional array of numbers or booleans."""
+    data = (
+        np.packbits(values, bitorder="little") if values.dtype == np.bool_ else np.ascontiguousarray(values)
+    )
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+
+
+def offsets(column: pa.Array) -> NDArray[Any]:
+    """Where each cell of a binary, string or list column starts, and where the last one ends."""
+    kind = column.type
+    large = pa.types.is_large_binary(kind) or pa.types.is_large_string(kind) or pa.types.is_large_list(kind)
+    dtype = np.dtype(np.int64 if large else np.int32)
+    if not len(column):
+        return np.zeros(1, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, len(column) + 1, column.offset * dtype.itemsize)
+
+
+def binary_data(column: pa.Array) -> NDArray[np.uint8]:
+    """The bytes that `offsets` point into."""
+    return np.frombuffer(column.buffers()[2] or b"", np.uint8)
+
+
+def binary_cells(column: pa.Array) -> list[memoryview | None]:
+    """A view of each cell of a binary column."""
+    data, bounds = binary_data(column).data, offsets(column).tolist()
+    return [
+        None if null else data[bounds[row] : bounds[row + 1]]
+        for row, null in enumerate(null_mask(column).tolist())
+    ]
+
+
+def binary_from_rows(rows: NDArray[np.uint8]) -> pa.Array:
+    """A binary column with one cell for each row of a C-ordered matrix of under 2 GB."""
+    bounds = (np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1]).astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(bounds), pa.py_buffer(rows)])
+
+
+def cell_sizes(column: pa.Array) -> NDArray[np.int64]:
+    """About how many bytes each cell holds. It depends on the values alone, not on how they are laid out."""
+    kind = column.type
+    if pa.types.is_list(kind):
+        before = np.concatenate([[0], np.cumsum(cell_sizes(column.values))])
+        return np.diff(before[offsets(column)]) + 4
+    if pa.types.is_binary(kind) or pa.types.is_string(kind):
+        return np.diff(offsets(column)).astype(np.int64) + 4
+    return np.full(len(column), max(kind.bit_width // 8, 1), np.int64)

@@ -1,0 +1,131 @@
+"""A named, ordered set of fields."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from unischema.errors import DataError, SchemaError
+from unischema.options import require, suggest
+from unischema.schema.field import UnischemaField, as_field
+from unischema.schema.rows import row_type
+from unischema.schema.stored import fields_from_json, fields_to_json
+
+
+class Unischema:
+    """The fields of a dataset, in order. Each is in `fields` by name, and is also an attribute."""
+
+    def __init__(self, name: str, fields: Iterable[UnischemaField]) -> None:
+        if not isinstance(name, str):
+            raise SchemaError(f"A schema's name must be text, not {name!r}.")
+        self._name = name
+        self._fields: dict[str, UnischemaField] = {}
+        for field in map(as_field, fields):
+            if field.name in self._fields:
+                raise SchemaError(f"Schema {name!r} has two fields named {field.name!r}. Rename one.")
+            self._fields[field.name] = field
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def fields(self) -> dict[str, UnischemaField]:
+        return self._fields
+
+    def __getattr__(self, name: str) -> UnischemaField:
+        fields: dict[str, UnischemaField] = self.__dict__.get("_fields", {})
+        if name not in fields:
+            raise AttributeError(f"The schema has no field {name!r}. {suggest(name, fields)}")
+        return fields[name]
+
+    def create_schema_view(self, fields: Iterable[UnischemaField | str]) -> Unischema:
+        """The schema of some fields, in declared order: field objects, names, or patterns of whole names."""
+        chosen: set[str] = set()
+        for wanted in [fields] if isinstance(fields, str) else fields:
+            name = wanted if isinstance(wanted, str) else as_field(wanted).name
+            matches = [name] if name in self._fields else self._matching(name) if name is wanted else []
+            if not matches:
+                raise SchemaError(
+                    f"No field of {self._name!r} matches {name!r}. {suggest(name, self._fields)}"
+                )
+            chosen.update(matches)
+        return Unischema(self._name, [field for field in self._fields.values() if field.name in chosen])
+
+    def _matching(self, pattern: str) -> list[str]:
+        try:
+            return [name for name in self._fields if re.fullmatch(pattern, name)]
+        except re.error as error:
+            raise SchemaError(
+                f"{pattern!r} is neither a field's name nor a regular expression ({error})."
+            ) from None
+
+    def make_namedtuple(self, **values: Any) -> Any:
+        return row_type(tuple(self._fields))(*(values[name] for name in self._fields))
+
+    def encode_row(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The checked cells of one row. A nullable field may be left out."""
+        for name in row:
+            if name not in self._fields:
+                raise DataError(f"the schema has no such field. {suggest(name, self._fields)}", field=name)
+        return {name: field.encode(row.get(name)) for name, field in self._fields.items()}
+
+    def as_arrow_schema(self) -> pa.Schema:
+        return pa.schema([field.arrow_field for field in self._fields.values()])
+
+    def as_spark_schema(self) -> Any:
+        types = require("pyspark.sql.types", "spark", "as_spark_schema()")
+        return types.StructType(
+            [
+                types.StructField(f.name, _spark_type(f.type, types), f.nullable)
+                for f in self.as_arrow_schema()
+            ]
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form, which is also valid as a job file's `schema`."""
+        return {"name": self._name, "fields": fields_to_json(self._fields.values())}
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Unischema:
+        return cls(*fields_from_json(stored))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unischema) and (self._name, [*self._fields.values()]) == (
+            other._name,
+            [*other._fields.values()],
+        )
+
+    def __hash__(self) -> int:
+        return hash((self._name, *self._fields.values()))
+
+    def __repr__(self) -> str:
+        fields = "".join(f"\n    {field!r}," for field in self._fields.values())
+        return f"Unischema({self._name!r}, [{fields}\n])"
+
+
+def as_schema(given: Any) -> Unischema:
+    """Our schema, from ours, Petastorm's or the stored form."""
+    if isinstance(given, Unischema):
+        return given
+    if isinstance(given, Mapping):
+        return Unischema.from_json(given)
+    if hasattr(given, "_name") and hasattr(given, "_fields"):
+        return Unischema(given._name, given._fields.values())
+    raise SchemaError(f"Expected a Unischema, not {given!r}.")
+
+
+def _spark_type(kind: pa.DataType, types: Any) -> Any:
+    if pa.types.is_list(kind):
+        return types.ArrayType(_spark_type(kind.value_type, types))
+    if pa.types.is_decimal(kind):
+        return types.DecimalType(kind.precision, kind.scale)
+    if pa.types.is_uint64(kind):
+        return types.DecimalType(20, 0)
+    if pa.types.is_timestamp(kind):
+        return types.TimestampType() if kind.tz else types.TimestampNTZType()
+    names = {"bool": "Boolean", "int8": "Byte", "int16": "Short", "int32": "Integer", "int64": "Long"}
+    return getattr(types, f"{names.get(str(kind), str(kind).removesuffix('32[day]').title())}Type")()

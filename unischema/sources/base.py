@@ -1,0 +1,196 @@
+"""What a source type provides: list its inputs, cut them into splits, and read a split's samples."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
+
+from unischema.dataset.classes import ClassMap
+from unischema.dataset.manifest import Follows
+from unischema.errors import DataError
+from unischema.options import check_choice, check_count
+from unischema.schema import Unischema
+from unischema.storage import FileInfo, Storage, urls
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Urls = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """What append takes once or not at all: a tar, an IDX pair, an image with its sidecars and label row."""
+
+    id: str
+    """Its main file's normalised URL, without secrets. Its samples carry this as their `source`."""
+    files: tuple[FileInfo, ...] = ()
+    state: str = ""
+    """Whatever else decides its rows, such as its label row, as a short text."""
+    detail: Any = None
+    """For the source's own use in `plan` and `read`."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The inputs of one output dataset."""
+
+    inputs: Sequence[Input]
+    name: str | None = None
+    """The folder below the job's output, when the source has several splits such as train and test."""
+    ignored: int = 0
+    class_names: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By entry: the class names that it holds. Empty for an entry that holds class ids."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One task's work, as references. It depends on the input and the job, never on the engine."""
+
+    inputs: Sequence[Input]
+    """Every input that it reads, wholly or in part."""
+    detail: Any = None
+    key: str = ""
+    """What tells it from other splits of the same inputs, such as its range. Part of the job's id."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    source: str
+    member: str
+    """Its name within the source, for messages."""
+    position: int
+    """Its place within the source, however the source is cut into splits."""
+    entries: dict[str, Any]
+    """File contents as bytes, or values."""
+
+
+@dataclass(frozen=True)
+class SampleBatch:
+    """Consecutive samples, as columns: the path without a Python loop."""
+
+    source: str
+    position: int
+    """That of the first sample."""
+    rows: int
+    columns: dict[str, Any]
+    """NumPy arrays of values, or Arrow arrays of cells already encoded for the field that takes them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ignored:
+    """Files that belong to no sample."""
+
+    count: int
+
+
+Item = Sample | SampleBatch | Ignored | DataError
+"""A DataError that is yielded rejects one sample. One that is raised fails the job."""
+
+
+class Engine(Protocol):
+    """Where tasks run."""
+
+    @property
+    def spark(self) -> Any:
+        """The SparkSession; a UsageError under the local engine."""
+
+    def map(self, task: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+        """Run a picklable task for each item, and return the results in order. Our errors come back as they are."""
+
+
+@dataclass(frozen=True)
+class ReadContext:
+    storage: Storage
+    schema: Unischema
+    classes: Mapping[str, ClassMap]
+    """By field."""
+
+
+class SplitTask(Protocol):
+    def __call__(self, work: tuple[int, Split], items: Iterable[Item] | None = None) -> Any:
+        """Write a numbered split, from `items` or else from `Source.read`. Returns a picklable receipt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """The options that all sources share. A subclass's fields are its keys in a job file."""
+
+    type_name: ClassVar[str]
+    url_options: ClassVar[tuple[str, ...]] = ("url",)
+    """The options that hold paths. In a job file they start at its folder. Inputs, not these, identify data."""
+    repeatable: ClassVar[bool] = True
+    """Whether a split gives the same samples in every run, so that a rerun may keep finished ones."""
+
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    transform: str | Callable[[dict[str, Any]], Any] | None = None
+    on_changed: Literal["error", "skip"] = "error"
+    max_member_bytes: int = 1 << 30
+    max_image_pixels: int = 250_000_000
+    max_depth: int = 100
+
+    def __post_init__(self) -> None:
+        check_choice(self.on_changed, ("error", "skip"), "on_changed")
+        for limit in ("max_member_bytes", "max_image_pixels", "max_depth"):
+            check_count(getattr(self, limit), limit)
+
+    @abstractmethod
+    def discover(self, storage: Storage) -> list[Listing]:
+        """List the inputs, on the driver, reading no samples."""
+
+    @abstractmethod
+    def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[Split]:
+        """Cut some of one listing's inputs into splits. Heavy work, such as an index, goes to `engine.map`."""
+
+    @abstractmethod
+    def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
+        """The split's samples, in a task. This object travels to every task, so it holds only options."""
+
+    def preview(self, listing: Listing, context: ReadContext, engine: Engine) -> Iterator[Item]:
+        """The first few samples, for a dry run. Override it where planning is slow."""
+        for split in self.plan(listing.inputs[:64], context.storage, engine):
+            yield from self.read(split, context)
+
+    def run(self, task: SplitTask, work: Sequence[tuple[int, Split]], engine: Engine) -> list[Any]:
+        """One receipt for each numbered split. Overridden where the engine itself holds the samples."""
+        return engine.map(task, work, "Writing")
+
+    def default_schema(self, storage: Storage) -> Unischema | None:
+        """The schema to use when the job declares none."""
+        return None
+
+    def inherited(self, storage: Storage) -> tuple[Mapping[str, ClassMap], Mapping[str, Follows]]:
+        """Class maps and links to images that the entries bring along from another dataset, by entry."""
+        return {}, {}
+
+    def describe(self) -> dict[str, Any]:
+        """The options that decide rows, for the job's fingerprint. Defaults are left out, so it outlives releases."""
+        neutral = {
+            "transform",
+            "on_changed",
+            "max_member_bytes",
+            "max_image_pixels",
+            "max_depth",
+            *self.url_options,
+        }
+        options = {"type": self.type_name}
+        for option in dataclasses.fields(self):
+            value = getattr(self, option.name)
+            if option.name not in neutral and option.compare and value != option.default and value != {}:
+                options[option.name] = value
+        return options
+
+    def based_at(self, folder: str | None) -> Self:
+        """This source with its paths made absolute."""
+        changes: dict[str, Any] = {}
+        for name in self.url_options:
+            value = getattr(self, name, None)
+            if isinstance(value, str | os.PathLike):
+                changes[name] = urls.normalize(value, folder)
+            elif value is not None:
+                changes[name] = tuple(urls.normalize(each, folder) for each in value)
+        return dataclasses.replace(self, **changes)

@@ -1,0 +1,1 @@
+"""From the entries of a sample to the cells of a row."""
