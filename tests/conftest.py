@@ -24,6 +24,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.services.fixtures"]
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 
 

@@ -1,13 +1,22 @@
 """What a kind of store has to provide. Backends raise plain OSErrors; `Storage` turns them into ours."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from unischema.errors import UsageError
+from unischema.errors import StorageError, UsageError
 from unischema.storage import urls
+
+TEMPORARY_NAME = re.compile(r"\.unischema-[0-9a-f]{16}\.tmp")
+"""What a file is called while it is written, and so what a killed writer may leave behind."""
+
+
+class LastingStorageError(StorageError):
+    """A fault that asking again at once won't mend."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +44,12 @@ class Backend(ABC):
     def read(self, url: str, start: int, end: int | None) -> bytes:
         """The bytes from `start` up to `end`, fewer only where the file ends."""
 
+    def read_unchanged(self, info: FileInfo, start: int, end: int) -> bytes:
+        """`read`, which fails if the file is no longer the one that `info` describes."""
+        data = self.read(info.url, start, end)
+        check_unchanged(info, self.stat(info.url))
+        return data
+
     def open(self, url: str) -> BinaryIO | None:
         """The store's own stream, or None to have one built from ranged reads."""
         return None
@@ -57,6 +72,20 @@ class Backend(ABC):
         """Create a whole file, or raise FileExistsError."""
         raise _read_only(url)
 
+    def check_then_create(self, url: str, data: bytes) -> None:
+        """`create_if_absent` for a store that can't do it in one step, and so only for a single writer."""
+        try:
+            self.stat(url)
+        except FileNotFoundError:
+            with self.create(url) as file:
+                file.write(data)
+        else:
+            raise FileExistsError(url)
+
+    def has_exclusive_create(self, folder: str) -> bool:
+        """`exclusive_create`, tried out in a folder where the kind of store alone doesn't settle it."""
+        return self.exclusive_create
+
     def move(self, source: str, target: str) -> None:
         """Move a file, making parent folders. At every moment it is in at least one of the two places."""
         raise _read_only(source)
@@ -66,6 +95,21 @@ class Backend(ABC):
 
     def remove_empty_folder(self, url: str) -> None:  # noqa: B027 - object stores have no folders
         """Remove a folder if it holds nothing."""
+
+
+def temporary_name() -> str:
+    return f".unischema-{os.urandom(8).hex()}.tmp"
+
+
+def check_unchanged(before: FileInfo, now: FileInfo) -> None:
+    if before.etag and now.etag:
+        same = before.etag == now.etag
+    else:
+        same = None in (before.mtime, now.mtime) or before.mtime == now.mtime
+    if not same or now.size not in (before.size, -1):
+        raise LastingStorageError(
+            f"{urls.redact(before.url)} changed while it was being read. Try again when it is complete."
+        )
 
 
 def _unsupported(url: str, action: str, remedy: str) -> UsageError:

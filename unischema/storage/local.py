@@ -7,12 +7,15 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from unischema.storage.backend import Backend, FileInfo
+from unischema.storage.backend import Backend, FileInfo, temporary_name
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class LocalBackend(Backend):
     remote = False
     exclusive_create = True
+    _without_links: tuple[str, ...] = ()
 
     def stat(self, url: str) -> FileInfo:
         return _info(url, os.stat(url))
@@ -60,15 +63,42 @@ class LocalBackend(Backend):
         _sync_folder(url)
 
     def create_if_absent(self, url: str, data: bytes) -> None:
+        if url.startswith(self._without_links):
+            return self.check_then_create(url, data)
         with _temporary_beside(url) as (file, temporary):
             file.write(data)
             _flush(file)
             os.link(temporary, url)  # a rename would overwrite
-        _sync_folder(url)
+        return _sync_folder(url)
+
+    def has_exclusive_create(self, folder: str) -> bool:
+        """Mounted object stores and FAT have no hard links."""
+        existed = os.path.isdir(folder)
+        link = os.path.join(folder, temporary_name())
+        try:
+            with _temporary_beside(link) as (_, temporary):
+                try:
+                    os.link(temporary, link)
+                except OSError as error:
+                    if error.errno not in _NO_HARD_LINKS:
+                        raise
+                    self._without_links += (folder + "/",)
+                    return False
+                os.unlink(link)
+                return True
+        finally:
+            if not existed:
+                self.remove_empty_folder(folder)
 
     def move(self, source: str, target: str) -> None:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.replace(source, target)
+        for last_try in (False, False, False, True):
+            try:
+                return os.replace(source, target)
+            except FileNotFoundError:  # the source, or else the target's folder
+                if last_try or not os.path.lexists(source):
+                    raise
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+        return None
 
     def delete(self, url: str) -> None:
         os.unlink(url)
@@ -85,7 +115,7 @@ def _info(path: str, status: os.stat_result) -> FileInfo:
 @contextlib.contextmanager
 def _temporary_beside(path: str) -> Iterator[tuple[BinaryIO, str]]:
     folder = os.path.dirname(path)
-    temporary = os.path.join(folder, f".unischema-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(folder, temporary_name())
     for last_try in (False, False, True):
         try:
             os.makedirs(folder, exist_ok=True)

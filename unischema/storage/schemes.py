@@ -3,14 +3,29 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unischema.errors import UsageError
 from unischema.storage import urls
 from unischema.storage.backend import Backend
 from unischema.storage.local import LocalBackend
+from unischema.storage.settings import options_for
 
 
 def backend_for(url: str, options: Mapping[str, Any]) -> Backend:
     scheme = urls.scheme(url)
     if scheme == "file":
         return LocalBackend()
-    raise UsageError(f"{urls.redact(url)}: unknown URL scheme {scheme!r}.")
+    # Each backend loads its client, so only the one in use is imported.
+    if scheme == "s3":
+        from unischema.storage.s3 import S3Backend
+
+        return S3Backend(url, options)
+    if scheme in ("http", "https"):
+        from unischema.storage.http import HttpBackend
+
+        return HttpBackend(url, options_for(scheme, options))
+    if scheme in ("hdfs", "viewfs"):
+        from unischema.storage.hdfs import HdfsBackend
+
+        return HdfsBackend(url, options_for(scheme, options))
+    from unischema.storage.generic import FsspecBackend
+
+    return FsspecBackend(url, options_for(scheme, options))

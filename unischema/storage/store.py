@@ -1,15 +1,17 @@
 """`Storage`: the one way in to files, with our errors and bounded retries."""
 
 import contextlib
+import errno
 import io
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, TypeVar, cast
 
 from unischema.errors import NotFoundError, StorageError, UnischemaError, UsageError
 from unischema.storage import urls
-from unischema.storage.backend import Backend, FileInfo
+from unischema.storage.backend import Backend, FileInfo, LastingStorageError
 from unischema.storage.raw import GuardedReader, GuardedWriter, RangedReader
 from unischema.storage.schemes import backend_for
 
@@ -28,6 +30,7 @@ class Storage:
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options = dict(options or {})
         self._backends: dict[tuple[int, str], Backend] = {}
+        self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.options,)
@@ -36,8 +39,9 @@ class Storage:
         # Connections don't survive a fork, hence the process id.
         key = (os.getpid(), "" if url.startswith("/") else "/".join(url.split("/", 3)[:3]))
         if key not in self._backends:
-            with self._faults("connect to", url):
-                self._backends[key] = backend_for(url, self.options)
+            with self._locks.setdefault(key[0], threading.Lock()), self._faults("connect to", url):
+                if key not in self._backends:
+                    self._backends[key] = backend_for(url, self.options)
         return self._backends[key]
 
     def stat(self, url: str) -> FileInfo:
@@ -61,7 +65,7 @@ class Storage:
         stream = self._retried("open", url, lambda backend: backend.open(url))
         raw: io.RawIOBase
         if stream is None:
-            raw = RangedReader(url, self.stat(url).size, lambda start, end: self.read(url, start, end))
+            raw = self._ranged_reader(url)
         else:
             raw = GuardedReader(url, stream, lambda: self._faults("read", url))
         return cast(BinaryIO, io.BufferedReader(raw, _BUFFER_BYTES))
@@ -107,6 +111,10 @@ class Storage:
                 return False
         return True
 
+    def has_exclusive_create(self, folder: str) -> bool:
+        """Whether racing writers are safe in a folder. It may write a file there, and delete it, to find out."""
+        return self._retried("write in", folder, lambda backend: backend.has_exclusive_create(folder))
+
     def move(self, source: str, target: str) -> None:
         with self._faults("move", source):
             self.backend(source).move(source, target)
@@ -120,12 +128,28 @@ class Storage:
         with self._faults("remove", url):
             self.backend(url).remove_empty_folder(url)
 
+    def _ranged_reader(self, url: str) -> RangedReader:
+        info = self.stat(url)
+        if info.is_dir:
+            raise UsageError(f"Can't open {urls.redact(url)}: it is a folder. Name a file.")
+
+        def read_range(start: int, end: int) -> bytes:
+            return self._retried("read", url, lambda backend: backend.read_unchanged(info, start, end))
+
+        if info.size < 0:
+            raise StorageError(
+                f"Can't open {urls.redact(url)}: the store doesn't tell its size. Copy it elsewhere."
+            )
+        return RangedReader(url, info.size, read_range)
+
     def _retried(self, action: str, url: str, call: Callable[[Backend], T]) -> T:
         backend = self.backend(url)
         for delay in RETRY_DELAYS if backend.remote else ():
             try:
                 with self._faults(action, url):
                     return call(backend)
+            except LastingStorageError:
+                raise
             except StorageError:
                 time.sleep(delay)
         with self._faults(action, url):
@@ -144,14 +168,15 @@ class Storage:
         except IsADirectoryError:
             raise UsageError(f"Can't {action} {urls.redact(url)}: it is a folder. Name a file.") from None
         except Exception as error:
-            remedy = (
-                "Check its permissions and your credentials" if isinstance(error, PermissionError) else None
-            )
+            kind: type[StorageError] = StorageError
+            remedy = "Check the store, then try again"
+            if isinstance(error, PermissionError):
+                kind, remedy = LastingStorageError, "Check its permissions and your credentials"
+            elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                remedy = "Free some space, then try again"
             cause = self._without_secrets(f"{type(error).__name__}: {error}")
             # No chaining: the client's own error may quote credentials.
-            raise StorageError(
-                f"Can't {action} {urls.redact(url)} ({cause}). {remedy or 'Check the store, then try again'}."
-            ) from None
+            raise kind(f"Can't {action} {urls.redact(url)} ({cause}). {remedy}.") from None
 
     def _without_secrets(self, text: str) -> str:
         for secret in _secrets(self.options):

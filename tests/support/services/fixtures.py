@@ -1,0 +1,65 @@
+"""The services as fixtures. A test that uses one carries its marker; moto and the web server need none."""
+
+import pytest
+
+from tests.support.services.hdfs import hdfs_server
+from tests.support.services.proxy import CountingProxy
+from tests.support.services.s3 import minio_server, moto_server
+from tests.support.services.web import WebServer
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with moto_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with minio_server(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio_proxy(minio):
+    """A counting proxy before MinIO. Its `options` are the `storage_options` that go through it."""
+    with CountingProxy(minio.port) as proxy:
+        proxy.options = minio.options | {"endpoint_url": proxy.endpoint}
+        yield proxy
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A web server over `tmp_path`."""
+    with WebServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    with hdfs_server(tmp_path_factory.mktemp("hdfs")) as server:
+        yield server
+
+
+@pytest.fixture
+def place(request, tmp_path):
+    """(the URL of an empty folder, its storage_options), on the store that indirect parametrisation names."""
+    if request.param == "local":
+        return str(tmp_path / "place"), {}
+    if request.param == "memory":
+        return f"memory://{tmp_path.parent.name}/{tmp_path.name}", {}
+    server = request.getfixturevalue(request.param)
+    return (
+        (server.new_folder(), {})
+        if request.param == "hdfs"
+        else (server.new_bucket() + "/place", server.options)
+    )
+
+
+def on_stores(*names):
+    """Run a test that takes `place` on each of these stores, with the markers that they need."""
+    marked = [
+        pytest.param(name, marks=getattr(pytest.mark, name) if name in ("minio", "hdfs") else ())
+        for name in names
+    ]
+    return pytest.mark.parametrize("place", marked, indirect=True)

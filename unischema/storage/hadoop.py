@@ -1,0 +1,112 @@
+"""Spark's and Hadoop's `fs.s3a.*` settings, as options for s3fs."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+from unischema.errors import UsageError
+from unischema.storage.settings import HADOOP_S3
+
+_REFERENCE = re.compile(r"\$\{(env\.)?([^}:]+)(?::-([^}]*))?\}")
+_CREDENTIALS = {"access.key": "key", "secret.key": "secret", "session.token": "token"}
+_ENCRYPTION = {"AES256": "AES256", "SSE-S3": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse"}
+# Bucket names may hold dots, so a bucket's setting is known by how it ends.
+_PER_BUCKET = re.compile(
+    r"bucket\.(.+?)\.((?:access|secret)\.key|session\.token|endpoint(?:\.region)?|path\.style\.access"
+    r"|connection\.ssl\.enabled|aws\.credentials\.provider|requester\.pays\.enabled|proxy\.(?:host|port)"
+    r"|encryption\.(?:algorithm|key)|server-side-encryption(?:-algorithm|\.key))"
+)
+
+
+def s3_options(spark_conf: Mapping[str, str]) -> dict[str, Any]:
+    """`storage_options` for these settings and core-site.xml's. Options merged with them take precedence."""
+    settings = core_site()
+    for prefix in ("fs.s3a.", "spark.hadoop.fs.s3a."):
+        settings |= {
+            name.removeprefix("spark.hadoop."): str(value)
+            for name, value in spark_conf.items()
+            if name.startswith(prefix)
+        }
+    shared: dict[str, str] = {}
+    buckets: dict[str, dict[str, str]] = {"": {}}
+    for name, value in settings.items():
+        if name.startswith("fs.s3a."):
+            short, value = name.removeprefix("fs.s3a."), _expand(value, settings).strip()
+            if match := _PER_BUCKET.fullmatch(short):
+                buckets.setdefault(match[1], {})[match[2]] = value
+            else:
+                shared[short] = value
+    found = {bucket: _translate(shared | own) for bucket, own in buckets.items()}
+    return {HADOOP_S3: found} if any(found.values()) else {}
+
+
+def core_site() -> dict[str, str]:
+    """The properties of core-site.xml in HADOOP_CONF_DIR, or else in HADOOP_HOME."""
+    home = os.environ.get("HADOOP_HOME")
+    folder = os.environ.get("HADOOP_CONF_DIR") or (home and os.path.join(home, "etc", "hadoop"))
+    path = folder and os.path.join(folder, "core-site.xml")
+    return _properties(path) if path and os.path.exists(path) else {}
+
+
+def _properties(path: str, including: tuple[str, ...] = ()) -> dict[str, str]:
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
+        raise UsageError(f"Can't read {path} ({error}). Mend it, or unset HADOOP_CONF_DIR.") from None
+    found = {}
+    for element in root.iter():
+        if element.tag == "property":
+            name = element.findtext("name") or element.get("name", "")
+            found[name.strip()] = element.findtext("value") or element.get("value", "")
+        elif element.tag == "{http://www.w3.org/2001/XInclude}include":
+            other = os.path.join(os.path.dirname(path), element.get("href", "").removeprefix("file://"))
+            other = os.path.abspath(other)
+            if os.path.isfile(other) and other not in including:
+                found |= _properties(other, (*including, other))
+    return found
+
+
+def _expand(value: str, settings: Mapping[str, str]) -> str:
+    def replacement(match: re.Match[str]) -> str:
+        source = os.environ if match[1] else settings
+        return source.get(match[2]) or (match[0] if match[3] is None else match[3])
+
+    for _ in range(20):  # Hadoop's own limit on nesting
+        value = _REFERENCE.sub(replacement, value)
+    return value
+
+
+def _translate(s3a: Mapping[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {ours: s3a[name] for name, ours in _CREDENTIALS.items() if s3a.get(name)}
+    if (
+        s3a.get("aws.credentials.provider", "")
+        .split(",")[0]
+        .strip()
+        .endswith("AnonymousAWSCredentialsProvider")
+    ):
+        options = {"anon": True}
+    secure = s3a.get("connection.ssl.enabled", "true").lower() != "false"
+    if endpoint := s3a.get("endpoint"):
+        scheme = "" if "://" in endpoint else "https://" if secure else "http://"
+        options["endpoint_url"] = scheme + endpoint
+    elif not secure:
+        options["use_ssl"] = False
+    if region := s3a.get("endpoint.region"):
+        options["client_kwargs"] = {"region_name": region}
+    if s3a.get("path.style.access", "").lower() == "true":
+        options["config_kwargs"] = {"s3": {"addressing_style": "path"}}
+    if host := s3a.get("proxy.host"):
+        proxy = f"http://{host}:{s3a.get('proxy.port') or (443 if secure else 80)}"
+        options.setdefault("config_kwargs", {})["proxies"] = {"http": proxy, "https": proxy}
+    if s3a.get("requester.pays.enabled", "").lower() == "true":
+        options["requester_pays"] = True
+    if algorithm := s3a.get("encryption.algorithm") or s3a.get("server-side-encryption-algorithm"):
+        # Any other method is passed on for the S3 backend to refuse: a job that never uses S3 must still run.
+        extra = {"ServerSideEncryption": _ENCRYPTION.get(algorithm, algorithm)}
+        key = s3a.get("encryption.key") or s3a.get("server-side-encryption.key")
+        if key and algorithm in ("SSE-KMS", "DSSE-KMS"):
+            extra["SSEKMSKeyId"] = key
+        options["s3_additional_kwargs"] = extra
+    return options
