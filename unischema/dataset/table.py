@@ -1,0 +1,96 @@
+"""An opened input, whatever its format: a schema, and numbered row groups that can be read by column."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.dataset.manifest import Follows
+from unischema.schema import Unischema
+from unischema.storage import Storage, urls
+
+
+@dataclass(frozen=True, slots=True)
+class TableFile:
+    url: str
+    content_key: str
+    """Changes whenever the file's rows do. Caches are keyed by it."""
+    rows: Sequence[int]
+    """Of each row group. A group may be empty."""
+    bytes: Sequence[int]
+    """Of each row group, as stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """What is known of one column in one row group without reading it."""
+
+    nulls: int | None = None
+    bounds: tuple[Any, Any] | None = None
+    """The least and greatest value, NaNs aside."""
+
+
+class Table(ABC):
+    """Thread-safe, fork-safe and picklable. Row groups are numbered through all the files, in order."""
+
+    version: int | None = None
+    classes: Mapping[str, Mapping[int, str]] = {}
+    follows: Mapping[str, Follows] = {}
+    unreadable: Mapping[str, str] = {}
+    """The stored columns that no field can stand for, with their types."""
+
+    def __init__(
+        self, url: str, storage: Storage, schema: Unischema, files: Sequence[TableFile], identity: str
+    ) -> None:
+        self.url = url
+        self.storage = storage
+        self.schema = schema
+        self.files = files
+        self.identity = identity
+        """With `version`, it fixes the rows and their order. It survives a copy or a move."""
+        self._first_groups = np.cumsum([0, *(len(file.rows) for file in files)])
+        self.group_rows = np.fromiter((n for file in files for n in file.rows), np.int64)
+        self.group_bytes = np.fromiter((n for file in files for n in file.bytes), np.int64)
+
+    def __str__(self) -> str:
+        return urls.redact(self.url)
+
+    @abstractmethod
+    def read_group(self, file: int, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
+        """Some columns of a file's own `group`, in types that their fields' `decode_column` takes."""
+
+    def statistics(self, names: Sequence[str]) -> Iterator[Mapping[str, Statistics]]:
+        """Of each row group in turn."""
+        return (dict.fromkeys(names, Statistics()) for _ in self.group_rows)
+
+    def read(self, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
+        return self.read_group(*self.locate(group), names)
+
+    def locate(self, group: int) -> tuple[int, int]:
+        """A row group's file, and its number in that file."""
+        file = int(np.searchsorted(self._first_groups, group, "right")) - 1
+        return file, group - int(self._first_groups[file])
+
+    def describe(self, group: int) -> str:
+        file, local = self.locate(group)
+        return f"{urls.redact(self.files[file].url)}, row group {local}"
+
+    @functools.cached_property
+    def group_starts(self) -> NDArray[np.int64]:
+        """The number of each row group's first row, and then the number of rows."""
+        return np.concatenate([[0], np.cumsum(self.group_rows)]).astype(np.int64)
+
+    @property
+    def num_rows(self) -> int:
+        return int(self.group_starts[-1])
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.files) and self.storage.backend(self.files[0].url).remote
