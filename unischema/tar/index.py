@@ -20,7 +20,6 @@ class TarIndex:
 
     source: str
     keys: bytes
-    """All keys, each ended by a NUL."""
     key_starts: "array[int]"
     member_starts: "array[int]"
     """Sample `i` has the members from `member_starts[i]` up to `member_starts[i + 1]`."""
@@ -47,7 +46,7 @@ class TarIndex:
         return all(earlier < later for earlier, later in pairwise(self.offsets))
 
     def key(self, sample: int) -> str:
-        spelt = self.keys[self.key_starts[sample] : self.key_starts[sample + 1] - 1]
+        spelt = self.keys[self.key_starts[sample] : self.key_starts[sample + 1]]
         return spelt.decode("utf-8", "surrogateescape")
 
     def part(self, start: int, stop: int) -> "TarIndex":

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 from unischema.tar.headers import Kind, Member, Scanner
 from unischema.tar.index import TarIndex
+from unischema.tar.keyset import KeyList
 from unischema.tar.names import clean_name, split_name
 from unischema.tar.samples import DUPLICATE, Ignored, TarOptions, refusal
 
@@ -30,15 +31,18 @@ class IndexBuilder:
         self._extension_ids: dict[str, int] = {}
         self._spellings: list[str] = []
         # By member. A sample's members are a chain, from its last to its first.
-        self._offsets, self._sizes, self._previous = array("q"), array("q"), array("q")
-        self._extensions = array("i")
+        self._offsets, self._sizes = array("q"), array("q")
+        self._extensions, self._previous = array("i"), array("i")
         # By sample.
-        self._keys = bytearray()
-        self._key_starts = array("q", [0])
-        self._last_member = array("q")
+        self._keys = KeyList()
+        self._last_member = array("i")
         self._faults: dict[int, tuple[str, str]] = {}
+        self._scattered = False
+        # Of the current run of members with one key.
+        self._current_key: str | None = None
+        self._current_sample = _NONE
+        self._current_extensions: set[str] = set()
         # Of the current archive alone.
-        self._sample_of: dict[str, int] = {}
         self._other_members: dict[str, Member] = {}
         """By name, what a link may lead to that isn't a readable file of a sample."""
         self._links: list[tuple[int, int, Member]] = []
@@ -56,26 +60,42 @@ class IndexBuilder:
         """The index of what was scanned, even if `scan` ended in an error."""
         self._end_archive()
         lowered = [spelling.lower() for spelling in self._spellings]
-        order, starts = array("q"), array("q", [0])
-        for sample in range(len(self._last_member)):
-            members = list(self._members_of(sample))[::-1]
-            if len({lowered[self._extensions[member]] for member in members}) < len(members):
-                self._faults.setdefault(sample, (self._duplicate_name(sample, members), DUPLICATE))
-            if sample not in self._faults:
-                order.extend(members)
-            starts.append(len(order))
+        if self._scattered or self._faults:
+            starts = self._regroup(lowered)
+        else:
+            starts = array("q", [0])
+            starts.extend(last + 1 for last in self._last_member)
         return TarIndex(
             self._source,
-            bytes(self._keys),
-            self._key_starts,
+            bytes(self._keys.spelt),
+            self._keys.starts,
             starts,
-            array("q", map(self._offsets.__getitem__, order)),
-            array("q", map(self._sizes.__getitem__, order)),
-            array("i", map(self._extensions.__getitem__, order)),
-            tuple(lowered),
+            self._offsets,
+            self._sizes,
+            self._extensions,
+            tuple(self._spellings if self._options.keep_case else lowered),
             self._faults,
             self._ignored,
         )
+
+    def _regroup(self, lowered: list[str]) -> "array[int]":
+        """Put the members in the order of their samples, leaving out those of faulty ones."""
+        order, starts = array("i"), array("q", [0])
+        for sample in range(len(self._keys)):
+            members = list(self._members_of(sample))[::-1]
+            seen = set()
+            for extension in map(self._extensions.__getitem__, members):
+                if lowered[extension] in seen:
+                    key = self._keys[sample].decode("utf-8", "surrogateescape")
+                    self._faults.setdefault(sample, (f"{key}.{self._spellings[extension]}", DUPLICATE))
+                seen.add(lowered[extension])
+            if sample not in self._faults:
+                order.extend(members)
+            starts.append(len(order))
+        self._offsets = array("q", map(self._offsets.__getitem__, order))
+        self._sizes = array("q", map(self._sizes.__getitem__, order))
+        self._extensions = array("i", map(self._extensions.__getitem__, order))
+        return starts
 
     def _add(self, member: Member) -> None:
         name = member.name = clean_name(member.name)
@@ -85,12 +105,12 @@ class IndexBuilder:
             self._other_members[name] = member
             return
         key, extension = parts
-        sample = self._sample_of.get(key)
-        if sample is None or member.starts_sample:
-            sample = self._sample_of[key] = len(self._last_member)
-            self._keys += key.encode("utf-8", "surrogateescape") + b"\0"
-            self._key_starts.append(len(self._keys))
-            self._last_member.append(_NONE)
+        if key != self._current_key or member.starts_sample:
+            self._turn_to(key, member.starts_sample)
+        sample = self._current_sample
+        if extension.lower() in self._current_extensions:
+            self._faults.setdefault(sample, (name, DUPLICATE))
+        self._current_extensions.add(extension.lower())
         if extension not in self._extension_ids:
             self._extension_ids[extension] = len(self._spellings)
             self._spellings.append(extension)
@@ -108,6 +128,16 @@ class IndexBuilder:
         else:
             self._links.append((sample, place, member))
 
+    def _turn_to(self, key: str, anew: bool) -> None:
+        spelt = key.encode("utf-8", "surrogateescape")
+        sample = None if anew else self._keys.find(spelt)
+        if sample is None:
+            sample = self._keys.append(spelt)
+            self._last_member.append(_NONE)
+        else:
+            self._scattered = True
+        self._current_key, self._current_sample, self._current_extensions = key, sample, set()
+
     def _end_archive(self) -> None:
         for sample, place, link in self._links:
             target = self._follow(link)
@@ -121,7 +151,8 @@ class IndexBuilder:
                 self._faults.setdefault(sample, (link.name, refused))
             else:
                 self._offsets[place], self._sizes[place] = target.offset, target.size
-        self._sample_of, self._other_members, self._links = {}, {}, []
+        self._current_key, self._other_members, self._links = None, {}, []
+        self._keys.forget()
 
     def _follow(self, link: Member) -> Member | None:
         """The file that a link leads to, as it would once unpacked, through linked folders too."""
@@ -148,7 +179,8 @@ class IndexBuilder:
         if name in self._other_members:
             return self._other_members[name]
         key, extension = split_name(name, self._options.key_split) or ("", "")
-        for member in self._members_of(self._sample_of[key]) if key in self._sample_of else ():
+        sample = self._keys.find(key.encode("utf-8", "surrogateescape"))
+        for member in () if sample is None else self._members_of(sample):
             if self._spellings[self._extensions[member]] == extension:
                 return Member(name, Kind.FILE, self._offsets[member], self._sizes[member], archive=0)
         return None
@@ -158,13 +190,3 @@ class IndexBuilder:
         while member != _NONE:
             yield member
             member = self._previous[member]
-
-    def _duplicate_name(self, sample: int, members: list[int]) -> str:
-        seen = set()
-        for member in members:
-            extension = self._spellings[self._extensions[member]]
-            if extension.lower() in seen:
-                break
-            seen.add(extension.lower())
-        key = self._keys[self._key_starts[sample] : self._key_starts[sample + 1] - 1]
-        return f"{key.decode('utf-8', 'surrogateescape')}.{extension}"

@@ -1,34 +1,78 @@
-"""A set of keys for streams of any length."""
+"""Collections of keys that stay small: open-addressed arrays, where `set` and `dict` take over 100 bytes a key."""
 
 from array import array
 
+_FIRST_SLOTS = 1024
+
 
 class KeySet:
-    """Holds 64-bit hashes in an open-addressed table: about 20 bytes a key, where a `set` takes over 100."""
+    """Remembers keys by their 64-bit hashes."""
 
     def __init__(self) -> None:
-        self._slots = array("q", [0]) * 1024
+        self._slots = array("q", [0]) * _FIRST_SLOTS
         self._count = 0
 
     def add(self, key: str) -> bool:
         """Add a key, and say whether it is new."""
-        if not _insert(self._slots, hash(key) or 1):
+        if not self._insert(hash(key) or 1):
             return False
         self._count += 1
         if self._count * 3 > len(self._slots) * 2:
-            larger = array("q", [0]) * (2 * len(self._slots))
-            for digest in filter(None, self._slots):
-                _insert(larger, digest)
-            self._slots = larger
+            held, self._slots = self._slots, array("q", [0]) * (2 * len(self._slots))
+            for digest in filter(None, held):
+                self._insert(digest)
+        return True
+
+    def _insert(self, digest: int) -> bool:
+        slots = self._slots
+        mask = len(slots) - 1
+        place = digest & mask
+        while held := slots[place]:
+            if held == digest:
+                return False
+            place = (place + 1) & mask
+        slots[place] = digest
         return True
 
 
-def _insert(slots: "array[int]", digest: int) -> bool:
-    mask = len(slots) - 1
-    place = digest & mask
-    while held := slots[place]:
-        if held == digest:
-            return False
-        place = (place + 1) & mask
-    slots[place] = digest
-    return True
+class KeyList:
+    """Keys, numbered from 0 as they are appended. `find` gives the latest number of a key."""
+
+    def __init__(self) -> None:
+        self.spelt = bytearray()
+        self.starts = array("q", [0])
+        """Key `i` is `spelt[starts[i]:starts[i + 1]]`."""
+        self.forget()
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def forget(self) -> None:
+        """Keep the keys so far, but stop finding them."""
+        self._slots = array("i", [0]) * _FIRST_SLOTS  # a key's number plus one
+        self._first = len(self)
+
+    def find(self, key: bytes) -> int | None:
+        held = self._slots[self._place(key)]
+        return held - 1 if held else None
+
+    def append(self, key: bytes) -> int:
+        self.spelt += key
+        self.starts.append(len(self.spelt))
+        count = self._slots[self._place(key)] = len(self.starts) - 1
+        if (count - self._first) * 2 > len(self._slots):
+            self._slots = array("i", [0]) * (4 * len(self._slots))
+            for number in range(self._first, count):
+                self._slots[self._place(self[number])] = number + 1
+        return count - 1
+
+    def __getitem__(self, number: int) -> bytes:
+        return bytes(self.spelt[self.starts[number] : self.starts[number + 1]])
+
+    def _place(self, key: bytes) -> int:
+        slots, starts = self._slots, self.starts
+        mask = len(slots) - 1
+        place = hash(key) & mask
+        while (held := slots[place]) and self.spelt[starts[held - 1] : starts[held]] != key:
+            place = (place + 1) & mask
+        return place

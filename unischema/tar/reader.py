@@ -102,7 +102,7 @@ def streamed_samples(
     with contextlib.ExitStack() as stack:
         scanner = Scanner(_content(file, source, stack), source)
         sample: TarSample | None = None
-        archive, seen = 0, KeySet()
+        archive, seen, extensions = 0, KeySet(), set[str]()
         for member, key, extension in _sample_members(scanner, options, ignored or Ignored()):
             if sample is None or key != sample.key or member.archive != archive or member.starts_sample:
                 if member.archive != archive:
@@ -116,13 +116,15 @@ def streamed_samples(
                     )
                 if sample is not None:
                     yield sample
-                sample = TarSample(key, {})
+                sample, extensions = TarSample(key, {}), set()
             if sample.fault:
                 continue
-            if reason := DUPLICATE if extension in sample.entries else _stream_refusal(member, options):
+            lowered = extension.lower()
+            if reason := DUPLICATE if lowered in extensions else _stream_refusal(member, options):
                 sample = TarSample(key, {}, DataError(reason, source=source, member=member.name))
             else:
-                sample.entries[extension] = scanner.content(member)
+                extensions.add(lowered)
+                sample.entries[extension if options.keep_case else lowered] = scanner.content(member)
         if sample is not None:
             yield sample
 
@@ -135,7 +137,7 @@ def _sample_members(
             continue
         member.name = clean_name(member.name)
         if member.kind is not Kind.DEVICE and (parts := split_name(member.name, options.key_split)):
-            yield member, parts[0], parts[1].lower()
+            yield member, parts[0], parts[1]
         else:
             ignored.add(member.name)
 

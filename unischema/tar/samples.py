@@ -16,6 +16,8 @@ _IGNORED_EXAMPLES = 10
 class TarOptions:
     key_split: KeySplit = "first"
     max_member_bytes: int = MAX_MEMBER_BYTES
+    keep_case: bool = False
+    """Whether entries keep the spelling of their extensions."""
 
     def __post_init__(self) -> None:
         if self.key_split not in ("first", "last"):
@@ -31,6 +33,14 @@ class TarSample:
     """Contents by lower-case extension. Empty if there is a fault."""
     fault: DataError | None = None
     """Why this one sample can't be used. The rest of the archive is sound."""
+    source: str = ""
+    """The shard as the user named it, where the caller has filled it in."""
+
+    @property
+    def origin(self) -> str:
+        """Its `__source__`: the shard that it first came from, if a member says so."""
+        stored = self.entries.get("__source__")
+        return self.source if stored is None else stored.decode("utf-8", "surrogateescape")
 
 
 @dataclass(slots=True)

@@ -1,0 +1,121 @@
+"""`TarIterator`: the samples of any number of shards, as dicts."""
+
+import contextlib
+import os
+import random
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from unischema.errors import NotFoundError, UsageError
+from unischema.storage import urls
+from unischema.storage.commands import NoOutputError
+from unischema.storage.store import Storage
+from unischema.tar import places
+from unischema.tar.names import KeySplit
+from unischema.tar.reader import Samples, regrouped_samples, streamed_samples
+from unischema.tar.samples import MAX_MEMBER_BYTES, Ignored, TarOptions
+
+MISSING_SHARD = (NotFoundError, NoOutputError)
+
+
+def read_shard(
+    name: str,
+    storage: Storage,
+    options: TarOptions,
+    *,
+    regroup: bool | None = None,
+    salvage: bool = False,
+    ignored: Ignored | None = None,
+) -> Samples:
+    """One shard's samples. By default a file that can seek is regrouped, and anything else is streamed."""
+    with places.open_input(name, storage) as file:
+        if file.seekable() if regroup is None else regroup:
+            url = urls.normalize(name) if places.is_plain_url(name) else None
+            yield from regrouped_samples(
+                file,
+                places.label(name),
+                options,
+                ignored,
+                reopen=(lambda: storage.open(url)) if url else None,
+                salvage=salvage,
+            )
+        else:
+            yield from streamed_samples(file, places.label(name), options, ignored)
+
+
+class TarIterator:
+    """Yields a dict a sample: `__key__`, `__source__`, and each member's bytes under its lower-case extension.
+
+    `url` is a path or URL, a list of them, `-` or `pipe:COMMAND`. It may be a brace pattern or a glob, and may
+    end in `#FIRST,LAST` to take that range of samples. The iterator can be iterated again.
+
+    `shuffle` permutes the shards once, by `seed`. `suffixes` keeps only those extensions, and `decoder` maps
+    each dict. `regroup` says whether to index a shard first, so that its members needn't be adjacent: by
+    default files are, and pipes aren't.
+    """
+
+    def __init__(
+        self,
+        url: urls.UrlLike | Iterable[urls.UrlLike],
+        braceexpand: bool = True,
+        shuffle: bool = False,
+        allow_missing: bool = False,
+        *,
+        seed: int = 0,
+        suffixes: Collection[str] | None = None,
+        decoder: Callable[[dict[str, Any]], Any] | None = None,
+        regroup: bool | None = None,
+        key_split: KeySplit = "first",
+        max_member_bytes: int = MAX_MEMBER_BYTES,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(url, str | os.PathLike):
+            name, self._range = places.split_range(os.fspath(url))
+            patterns = [name]
+        elif isinstance(url, Iterable) and not hasattr(url, "read") and not isinstance(url, bytes):
+            patterns, self._range = [os.fspath(pattern) for pattern in url], slice(0, None)
+        else:
+            raise UsageError(f"TarIterator takes a path, a URL or a list of them, not {type(url).__name__}.")
+        if braceexpand:
+            storage = Storage(storage_options)
+            patterns = [name for pattern in patterns for name in places.expand(pattern, storage)]
+        if shuffle:
+            random.Random(seed).shuffle(patterns)
+        if isinstance(suffixes, str):
+            suffixes = [suffixes]
+        self.urls = patterns
+        self._allow_missing = allow_missing
+        self._suffixes = None if suffixes is None else {suffix.lower().lstrip(".") for suffix in suffixes}
+        self._decoder = decoder
+        self._regroup = regroup
+        self._options = TarOptions(key_split, max_member_bytes)
+        self._storage_options = storage_options
+
+    def __iter__(self) -> Iterator[Any]:
+        with contextlib.closing(self._samples()) as samples:
+            for sample in islice(samples, self._range.start, self._range.stop):
+                if sample.fault:
+                    raise sample.fault
+                kept = sample.entries
+                if self._suffixes is not None:
+                    kept = {name: value for name, value in kept.items() if name in self._suffixes}
+                fields: dict[str, Any] = {"__key__": sample.key, "__source__": sample.origin}
+                fields |= {name: value for name, value in kept.items() if name not in fields}
+                yield self._decoder(fields) if self._decoder else fields
+
+    def _samples(self) -> Samples:
+        storage = Storage(self._storage_options)
+        for name in self.urls:
+            try:
+                shard = read_shard(name, storage, self._options, regroup=self._regroup)
+                with contextlib.closing(shard):
+                    source = urls.redact(name)
+                    for sample in shard:
+                        sample.source = source
+                        yield sample
+            except MISSING_SHARD as error:
+                if not self._allow_missing:
+                    raise
+                print(f"Skipped a missing shard: {error}", file=sys.stderr)
