@@ -51,7 +51,8 @@ def inflate(data: bytes, name: str, max_bytes: int) -> bytes:
             size += len(chunk)
             if size > max_bytes:
                 raise DataError(
-                    f"it inflates to more than {max_bytes:,} bytes. If that is right, raise max_member_bytes.",
+                    f"it inflates to more than {max_bytes:,} bytes. "
+                    "If that is right, raise max_member_bytes.",
                     source=name,
                 )
             chunks.append(chunk)
@@ -96,8 +97,8 @@ class _Inflated(io.RawIOBase):
             raise
         except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
             raise DataError(
-                f"its {self._kind} stream is cut short or damaged after offset {self._position:,} of the content "
-                f"({error}). Copy or download the file again.",
+                f"its {self._kind} stream is cut short or damaged after offset {self._position:,} "
+                f"of the content ({error}). Copy or download the file again.",
                 source=self._name,
             ) from None
         buffer[: len(data)] = data

@@ -1,7 +1,11 @@
 """HDFS, through hdfs-native, which needs no JVM and finds HADOOP_CONF_DIR by itself."""
 
 import contextlib
+import ctypes
+import os
 import re
+import time
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -15,6 +19,36 @@ _JAVA_ERRORS = {
     "FileNotFoundException": FileNotFoundError,
     "ParentNotDirectoryException": NotADirectoryError,
 }
+
+
+class _Forks:
+    """Keeps a forked child, such as a DataLoader's worker, from two hangs in hdfs-native.
+
+    Freeing an inherited client waits for threads that the child doesn't have. And idle connections to DataNodes
+    are pooled for the whole process, so until they expire the child would pick up its parent's.
+    """
+
+    POOL_SECONDS = 3.1
+
+    def __init__(self) -> None:
+        self.clients: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_read = False
+        self._safe_from = 0.0
+        os.register_at_fork(after_in_child=self._in_child)
+
+    def before_read(self) -> None:
+        self._has_read = True
+        if (wait := self._safe_from - time.monotonic()) > 0:
+            time.sleep(wait)
+
+    def _in_child(self) -> None:
+        for client in self.clients:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+        if self._has_read:
+            self._safe_from = time.monotonic() + self.POOL_SECONDS
+
+
+_forks = _Forks()
 
 
 class HdfsBackend(Backend):
@@ -34,12 +68,14 @@ class HdfsBackend(Backend):
                 f"Can't use {urls.redact(url)} ({error}). Name the NameNode as hdfs://HOST:PORT/PATH, "
                 "or point HADOOP_CONF_DIR at the cluster's settings."
             ) from None
+        _forks.clients.add(self._client)
 
     def stat(self, url: str) -> FileInfo:
         with _plain_errors():
             return _info(url, self._client.get_file_info(self._path(url)))
 
     def read(self, url: str, start: int, end: int | None) -> bytes:
+        _forks.before_read()
         with _plain_errors():
             file = self._client.read(self._path(url))
             length = (len(file) if end is None else min(end, len(file))) - start

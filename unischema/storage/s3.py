@@ -88,15 +88,17 @@ class S3Backend(Backend):
     def create_if_absent(self, url: str, data: bytes) -> None:
         if not self.exclusive_create:
             return self.check_then_create(url, data)
+        extra = self._fs.s3_additional_kwargs.get("Metadata", {})
+        mark = {"unischema-writer": os.urandom(8).hex()}
         for delay in (0.05, 0.2, 1.0, None):
             try:
-                self.call("put_object", Key=_key(url), Body=data, IfNoneMatch="*")
+                self.call("put_object", Key=_key(url), Body=data, IfNoneMatch="*", Metadata=extra | mark)
                 return None
             except OSError as error:
                 if _code(error) == "PreconditionFailed":
-                    # When only the reply to a first try was lost, the file in the way is our own.
-                    resent = _reply(error).get("ResponseMetadata", {}).get("RetryAttempts")
-                    if resent and self.read(url, 0, None) == data:
+                    # The client resends when a reply is lost, and then the file in the way is our own.
+                    found = self.call("head_object", Key=_key(url)).get("Metadata", {})
+                    if mark["unischema-writer"] in found.values():
                         return None
                     raise FileExistsError(url) from None
                 if _code(error) != "ConditionalRequestConflict" or delay is None:
@@ -289,9 +291,6 @@ def _time(text: Any) -> datetime:
         return cast(datetime, parse_timestamp(text))
 
 
-def _reply(error: BaseException) -> dict[str, Any]:
-    return getattr(error.__cause__, "response", None) or {}
-
-
 def _code(error: BaseException) -> str:
-    return str(_reply(error).get("Error", {}).get("Code", ""))
+    reply = getattr(error.__cause__, "response", None) or {}
+    return str(reply.get("Error", {}).get("Code", ""))

@@ -5,14 +5,17 @@ from typing import Any
 
 from unischema.storage import urls
 from unischema.storage.backend import Backend
+from unischema.storage.commands import CommandBackend
 from unischema.storage.local import LocalBackend
 from unischema.storage.settings import options_for
 
 
-def backend_for(url: str, options: Mapping[str, Any]) -> Backend:
+def backend_for(url: str, options: Mapping[str, Any], handlers: Mapping[str, str]) -> Backend:
     scheme = urls.scheme(url)
     if scheme == "file":
         return LocalBackend()
+    if scheme in handlers:
+        return CommandBackend(scheme, handlers[scheme])
     # Each backend loads its client, so only the one in use is imported.
     if scheme == "s3":
         from unischema.storage.s3 import S3Backend

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 from unischema.errors import NotFoundError, StorageError, UnischemaError, UsageError
 from unischema.storage import urls
 from unischema.storage.backend import Backend, FileInfo, LastingStorageError
+from unischema.storage.commands import handlers_in_force
 from unischema.storage.raw import GuardedReader, GuardedWriter, RangedReader
 from unischema.storage.schemes import backend_for
 
@@ -27,13 +28,17 @@ class Storage:
     A missing file is a NotFoundError and any other fault a StorageError, inside streams too.
     """
 
-    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, options: Mapping[str, Any] | None = None, handlers: Mapping[str, str] | None = None
+    ) -> None:
         self.options = dict(options or {})
+        # A copy, so that the handlers in force here travel to executors.
+        self.handlers = handlers_in_force() if handlers is None else dict(handlers)
         self._backends: dict[tuple[int, str], Backend] = {}
         self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.options,)
+        return type(self), (self.options, self.handlers)
 
     def backend(self, url: str) -> Backend:
         # Connections don't survive a fork, hence the process id.
@@ -41,7 +46,7 @@ class Storage:
         if key not in self._backends:
             with self._locks.setdefault(key[0], threading.Lock()), self._faults("connect to", url):
                 if key not in self._backends:
-                    self._backends[key] = backend_for(url, self.options)
+                    self._backends[key] = backend_for(url, self.options, self.handlers)
         return self._backends[key]
 
     def stat(self, url: str) -> FileInfo:
@@ -112,7 +117,7 @@ class Storage:
         return True
 
     def has_exclusive_create(self, folder: str) -> bool:
-        """Whether racing writers are safe in a folder. It may write a file there, and delete it, to find out."""
+        """Whether racing writers are safe in a folder. Finding out may write and delete a file there."""
         return self._retried("write in", folder, lambda backend: backend.has_exclusive_create(folder))
 
     def move(self, source: str, target: str) -> None:

@@ -12,7 +12,7 @@ from unischema.storage.store import Storage
 def open(
     url: urls.UrlLike, *, decompress: bool = False, storage_options: Mapping[str, Any] | None = None
 ) -> BinaryIO:
-    """Open any URL as a binary stream, with no local copy. `decompress` undoes gzip, bzip2, xz, zstd or lz4."""
+    """Any URL as a binary stream, with no local copy. `decompress` undoes gzip, bzip2, xz, zstd or lz4."""
     place = urls.normalize(url)
     storage = Storage(storage_options)
     return open_plain(storage, place) if decompress else storage.open(place)

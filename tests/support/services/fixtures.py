@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.services.airflow import airflow_home
+from tests.support.services.cluster import spark_cluster
 from tests.support.services.hdfs import hdfs_server
 from tests.support.services.proxy import CountingProxy
 from tests.support.services.s3 import minio_server, moto_server
@@ -39,6 +41,17 @@ def web(tmp_path):
 def hdfs(tmp_path_factory):
     with hdfs_server(tmp_path_factory.mktemp("hdfs")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with spark_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory):
+    return airflow_home(tmp_path_factory.mktemp("airflow"))
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (\S+) HTTP/1\.[01]\r\n")
 class CountingProxy(socketserver.ThreadingTCPServer):
     """`with CountingProxy(server.port, delay=0.02) as proxy:`, then send requests to `proxy.endpoint`.
 
-    `requests` lists (method, path). `bytes_down` and `bytes_up` include headers. `delay`, in seconds, holds back
-    each request. `lose_reply(method, path)` may say that a request is carried out but never answered.
+    `requests` lists (method, path). `bytes_down` and `bytes_up` include headers. `delay`, in seconds, holds
+    back each request. `lose_reply(method, path)` may say that a request is carried out but never answered.
     """
 
     daemon_threads = True
