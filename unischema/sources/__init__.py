@@ -1,6 +1,10 @@
 """Where a job's samples come from."""
 
 from unischema.idx import read_idx
+from unischema.sources.annotations import AnnotationsSource
+from unischema.sources.images import ImagesSource
 from unischema.sources.mnist import MnistSource
+from unischema.sources.table import TableSource
+from unischema.sources.tar import TarSource
 
-__all__ = ["MnistSource", "read_idx"]
+__all__ = ["AnnotationsSource", "ImagesSource", "MnistSource", "TableSource", "TarSource", "read_idx"]

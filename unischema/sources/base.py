@@ -167,6 +167,10 @@ class Source(ABC):
         """Class maps and links to images that the entries bring along from another dataset, by entry."""
         return {}, {}
 
+    def listed_classes(self) -> Mapping[str, Sequence[str]]:
+        """By entry: the class names that the source's own `classes` option lists, in the order of their ids."""
+        return {}
+
     def describe(self) -> dict[str, Any]:
         """The options that decide rows, for the job's fingerprint. Defaults are left out, so it outlives releases."""
         neutral = {

@@ -1,0 +1,54 @@
+"""The names of a sample's entries: those that a job asks for, and those that extensions and columns give."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from unischema.errors import DataError
+from unischema.schema import Unischema
+from unischema.storage.compression import inflate
+from unischema.text.tables import fold
+
+_COMPRESSED = re.compile(r"(?:(.+)\.)?(?:gz|bz2|xz|zst|zstd|lz4)")
+
+
+def named_entries(fields: Mapping[str, Any]) -> set[str]:
+    """The entries that a source's `fields` names."""
+    names = set()
+    for name, rule in fields.items():
+        origin = rule.get("from", name) if isinstance(rule, Mapping) else rule
+        for each in origin if isinstance(origin, list | tuple) else [origin]:
+            names |= {str(each), str(each).partition(":")[0]}
+    return names
+
+
+def taken_entries(fields: Mapping[str, Any], schema: Unischema) -> set[str]:
+    """The entries that some field of the schema takes, wholly or in part."""
+    return named_entries(fields) | {name for name in schema.fields if name not in fields}
+
+
+def plain_extension(extension: str) -> str:
+    """`txt` for `txt.gz`."""
+    match = _COMPRESSED.fullmatch(extension)
+    return (match and match[1]) or extension
+
+
+def inflated(entries: dict[str, bytes], key: str, max_bytes: int) -> dict[str, Any]:
+    """Entries by extension, with the content of `txt.gz` inflated and offered as `txt` too."""
+    for extension in [name for name in entries if _COMPRESSED.fullmatch(name)]:
+        try:
+            entries[extension] = inflate(entries[extension], "", max_bytes)
+        except DataError as error:
+            raise error.at(member=f"{key}.{extension}") from None
+        entries.setdefault(plain_extension(extension), entries[extension])
+    return entries
+
+
+@functools.lru_cache(16)
+def column_entries(header: tuple[str, ...], taken: frozenset[str]) -> dict[str, int]:
+    """The position of each entry's column. A column answers to its name whatever its case and spaces."""
+    folded = [fold(column) for column in header]
+    positions = {name: place for place, name in enumerate(folded) if folded.count(name) == 1}
+    positions |= {name: positions[fold(name)] for name in taken if fold(name) in positions}
+    return positions | {column: place for place, column in enumerate(header)}

@@ -1,0 +1,197 @@
+"""What the sources of many small files share: batching them into splits, and reading them ahead."""
+
+import hashlib
+import json
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from unischema.errors import DataError, NotFoundError
+from unischema.sources.base import Input, Split, Urls
+from unischema.sources.entries import inflated
+from unischema.storage import FileInfo, Storage, urls
+from unischema.storage.patterns import find_files
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SPLIT_BYTES = 64 << 20
+_SPLIT_FILES = 2048
+_REMOTE_THREADS = 16
+_AHEAD_BYTES = 64 << 20
+_LISTING_PAYS_FROM = 32
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """The detail of an input that was found to be bad while listing. Reading it gives a reject."""
+
+    reason: str
+    member: str | None = None
+
+    def error(self, rejected: Input) -> DataError:
+        return DataError(self.reason, source=rejected.id, member=self.member)
+
+
+class UniqueIds:
+    """Numbers the second and later uses of a name."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def make(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name} (use {self._uses[name]})"
+
+
+def shown(url: str) -> str:
+    """A URL without secrets. A local path stays the same object, which counts on a million of them."""
+    return url if url.startswith("/") else urls.redact(url)
+
+
+def identified(found: Iterable[FileInfo]) -> Iterator[tuple[str, FileInfo]]:
+    """Each file with its input's id. URLs that differ only in their query, never stored, are numbered."""
+    ids = UniqueIds()
+    return ((ids.make(shown(file.url)), file) for file in found)
+
+
+def named_files(url: Urls, storage: Storage, max_names: int) -> list[FileInfo]:
+    """The files that a name, a pattern or a list gives, each once."""
+    return list(dict.fromkeys(find_files(url, storage, max_names)))
+
+
+def pack(row: object) -> str:
+    """A row of a table or a manifest, as an input's state."""
+    return json.dumps(row, separators=(",", ":"))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def is_hidden(path: str) -> bool:
+    """Whether a relative path is, or lies in, something that a file manager or a tool keeps for itself."""
+    return _HIDDEN.search(path) is not None
+
+
+def size_of(each: Input) -> int:
+    return sum(max(file.size, 0) for file in each.files)
+
+
+def batches(
+    inputs: Iterable[Input], max_bytes: int = _SPLIT_BYTES, max_inputs: int = _SPLIT_FILES
+) -> list[Split]:
+    """Consecutive inputs, as splits within both limits. A larger input has a split to itself."""
+    groups: list[list[Input]] = []
+    total = 0
+    for each in inputs:
+        size = size_of(each)
+        if not groups or len(groups[-1]) == max_inputs or total + size > max_bytes:
+            groups.append([])
+            total = 0
+        groups[-1].append(each)
+        total += size
+    return [Split(group) for group in groups]
+
+
+def read_ahead(read: Callable[[Input], R], inputs: Sequence[Input], storage: Storage) -> Iterator[R]:
+    """`read` of each input, in order. Remote ones are fetched several at a time, within bounded memory."""
+    if not _any_remote((file.url for each in inputs for file in each.files), storage):
+        yield from map(read, inputs)
+        return
+    pending: deque[tuple[Future[R], int]] = deque()
+    held = 0
+    pool = ThreadPoolExecutor(_REMOTE_THREADS)
+    try:
+        for each in inputs:
+            size = size_of(each)
+            while pending and (len(pending) >= 4 * _REMOTE_THREADS or held + size > _AHEAD_BYTES):
+                future, freed = pending.popleft()
+                held -= freed
+                yield future.result()
+            pending.append((pool.submit(read, each), size))
+            held += size
+        while pending:
+            yield pending.popleft()[0].result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_whole(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
+    """A listed file's content. A DataError if it is too large, or a link to nothing."""
+    name = urls.basename(file.url)
+    if file.size > max_bytes:
+        raise DataError(
+            f"it holds {file.size:,} bytes, over the limit of {max_bytes:,}. "
+            "If that is right, raise max_member_bytes.",
+            member=name,
+        )
+    if file.size == 0 and file.mtime is None and file.url.startswith("/"):
+        raise DataError("it is a link to a file that isn't there. Mend or remove the link.", member=name)
+    if file.size >= 0:
+        return storage.read(file.url)
+    with storage.open(file.url) as stream:
+        data = stream.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise DataError(
+            f"it holds over {max_bytes:,} bytes. If that is right, raise max_member_bytes.", member=name
+        )
+    return data
+
+
+def read_plain(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
+    """`read_whole`, inflated if the name ends in `.gz` or the like."""
+    name = urls.basename(file.url)
+    extension = name.rpartition(".")[2].lower()
+    content: bytes = inflated(
+        {extension: read_whole(file, storage, max_bytes)}, name.rpartition(".")[0], max_bytes
+    )[extension]
+    return content
+
+
+def resolve(cell: str, folder: str) -> str:
+    """The URL of a path in a table or a manifest, which may have been written on Windows."""
+    path = cell.strip().replace("\0", "\\0")
+    return urls.normalize(path if "://" in path else path.replace("\\", "/"), folder)
+
+
+def look_up(names: Collection[str], storage: Storage) -> dict[str, FileInfo]:
+    """Those of these files that exist. A remote folder that holds many of them is listed once instead."""
+
+    def stat(url: str) -> list[FileInfo]:
+        try:
+            return [storage.stat(url)]
+        except NotFoundError:
+            return []
+
+    by_folder = defaultdict(list)
+    for url in names:
+        by_folder["" if url.startswith("/") or urls.is_http(url) else urls.parent(url)].append(url)
+    listed = {folder for folder, held in by_folder.items() if folder and len(held) >= _LISTING_PAYS_FROM}
+    singles = [url for folder, held in by_folder.items() if folder not in listed for url in held]
+    answers = (each_url(storage.children, list(listed), storage), each_url(stat, singles, storage))
+    return {
+        file.url: file
+        for answer in answers
+        for files in answer
+        for file in files
+        if not file.is_dir and file.url in names
+    }
+
+
+def each_url(call: Callable[[str], T], names: Sequence[str], storage: Storage) -> Iterator[T]:
+    """`call` of each URL, in order; several at a time if they are remote."""
+    if not _any_remote(names, storage):
+        yield from map(call, names)
+        return
+    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+        for start in range(0, len(names), 1024):
+            yield from pool.map(call, names[start : start + 1024])
+
+
+def _any_remote(names: Iterable[str], storage: Storage) -> bool:
+    return any(not url.startswith("/") and storage.backend(url).remote for url in names)

@@ -1,0 +1,154 @@
+"""A CSV or TSV plan: a row is a sample, and a column named `@name` holds the paths of files."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from unischema.errors import DataError, UsageError
+from unischema.sources import files
+from unischema.sources.base import Engine, Input, Item, Listing, ReadContext, Sample, Split, Urls
+from unischema.sources.entries import column_entries, taken_entries
+from unischema.sources.files import Problem, UniqueIds
+from unischema.sources.labels import TabularSource, classes_among, composed, label_entries
+from unischema.storage import FileInfo, Storage, urls
+from unischema.storage.streams import open_plain
+from unischema.text import Table
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """One table's columns."""
+
+    source: str
+    names: tuple[str, ...]
+    """Without `@`."""
+    paths: tuple[int, ...]
+    label: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    """The detail of an input that is one row. Its state holds its cells."""
+
+    layout: _Layout
+    number: int
+    line: int
+
+
+@dataclass(frozen=True)
+class TableSource(TabularSource):
+    """The rows of CSV or TSV files. Paths in `@name` columns start at `root`, or at the table's folder."""
+
+    type_name: ClassVar[str] = "table"
+    url_options: ClassVar[tuple[str, ...]] = ("url", "root")
+
+    url: Urls
+    root: str | os.PathLike[str] | None = field(default=None, kw_only=True)
+
+    def discover(self, storage: Storage) -> list[Listing]:
+        inputs: list[Input] = []
+        labels: set[str] = set()
+        ids = UniqueIds()
+        for name, file in files.identified(files.named_files(self.url, storage, self.max_brace_names)):
+            with open_plain(storage, file.url) as stream:
+                table = self.open_table(stream, file.url)
+                layout = self._layout(table, name)
+                if layout.paths:
+                    folder = urls.normalize(self.root) if self.root else urls.parent(file.url)
+                    inputs += _row_inputs(table, layout, folder, ids, labels, storage)
+                    continue
+                if self.root:
+                    raise UsageError(
+                        f"`root` is where the paths of `@name` columns start, but {name} has no such column. "
+                        "Put @ before the name of each column of paths, or remove `root`."
+                    )
+                inputs.append(Input(name, (file,)))
+                if layout.label is not None:
+                    labels.update(composed(row.cells[layout.label].strip()) for row in table)
+        return [Listing(inputs, None, 0, classes_among(labels - {""}))]
+
+    def _layout(self, table: Table, source: str) -> _Layout:
+        names = tuple(column.removeprefix("@") for column in table.header)
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise DataError(
+                f"it has both the columns {twice[0]!r} and '@{twice[0]}'. Rename one.", source=source
+            )
+        paths = tuple(place for place, column in enumerate(table.header) if column.startswith("@"))
+        label = self.label_position(table)
+        return _Layout(source, names, paths, None if label in paths else label)
+
+    def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[Split]:
+        return files.batches(inputs)
+
+    def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
+        return self.items_of(
+            split.inputs, context.storage, frozenset(taken_entries(self.fields, context.schema))
+        )
+
+    def items_of(self, inputs: Sequence[Input], storage: Storage, taken: frozenset[str]) -> Iterator[Item]:
+        def read(each: Input) -> Iterator[Item]:
+            if each.detail is None:
+                return self._whole_table(each, storage, taken)
+            return iter([self._row_sample(each, storage, taken)])
+
+        for items in files.read_ahead(read, inputs, storage):
+            yield from items
+
+    def _whole_table(self, whole: Input, storage: Storage, taken: frozenset[str]) -> Iterator[Item]:
+        with open_plain(storage, whole.files[0].url) as stream:
+            table = self.open_table(stream, whole.files[0].url)
+            layout = self._layout(table, whole.id)
+            for number, (line, cells) in enumerate(table):
+                yield Sample(whole.id, f"line {line}", number, _entries(layout, number, cells, taken))
+
+    def _row_sample(self, each: Input, storage: Storage, taken: frozenset[str]) -> Item:
+        if isinstance(each.detail, Problem):
+            return each.detail.error(each)
+        row: _Row = each.detail
+        cells: list[Any] = json.loads(each.state)
+        held = iter(each.files)
+        try:
+            for place in row.layout.paths:
+                named = cells[place].strip()
+                cells[place] = files.read_plain(next(held), storage, self.max_member_bytes) if named else None
+        except DataError as error:
+            return error.at(source=each.id)
+        member = f"line {row.line} of {urls.basename(row.layout.source)}"
+        return Sample(each.id, member, 0, _entries(row.layout, row.number, cells, taken))
+
+
+def _row_inputs(
+    table: Table, layout: _Layout, folder: str, ids: UniqueIds, labels: set[str], storage: Storage
+) -> list[Input]:
+    """An input for each row, known by its first file, so that a table that has grown can be appended."""
+    rows = []
+    for line, cells in table:
+        named = tuple(files.resolve(cells[place], folder) for place in layout.paths if cells[place].strip())
+        rows.append((line, files.pack(cells), named))
+        if layout.label is not None:
+            labels.add(composed(cells[layout.label].strip()))
+    found = files.look_up({url for _, _, named in rows for url in named}, storage)
+    inputs = []
+    for number, (line, state, named) in enumerate(rows):
+        if missing := [url for url in named if url not in found]:
+            reason = (
+                f"line {line} of {layout.source} names this file, which isn't there. "
+                "Add it, or remove the row; relative paths start at `root`, or at the table's folder."
+            )
+            inputs.append(Input(ids.make(f"{files.shown(missing[0])} (missing)"), detail=Problem(reason)))
+            continue
+        held: tuple[FileInfo, ...] = tuple(found[url] for url in named)
+        name = files.shown(held[0].url) if held else f"{layout.source} (row {files.digest(state)})"
+        inputs.append(Input(ids.make(name), held, state, _Row(layout, number, line)))
+    return inputs
+
+
+def _entries(layout: _Layout, number: int, cells: Sequence[Any], taken: frozenset[str]) -> dict[str, Any]:
+    entries = {"__key__": f"{number:09d}", "__source__": layout.source}
+    row = {name: cells[place] for name, place in column_entries(layout.names, taken).items()}
+    if layout.label is not None:
+        row.pop("label", None)
+        entries |= label_entries(cells[layout.label])
+    return entries | {name: cell for name, cell in row.items() if cell is not None}
