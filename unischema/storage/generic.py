@@ -71,7 +71,7 @@ class FsspecBackend(Backend):
         self.check_then_create(url, data)
 
     def move(self, source: str, target: str) -> None:
-        self.stat(source)
+        size = self.stat(source).size
         if source == target:
             return
         self._make_parent(target)
@@ -80,6 +80,8 @@ class FsspecBackend(Backend):
         except NotImplementedError:
             self._fs.mv(self._path(source), self._path(target))
         else:
+            if self.stat(target).size != size:  # Azure may answer before it has copied
+                raise OSError(f"its copy at {target} is not complete yet")
             with contextlib.suppress(FileNotFoundError):
                 self.delete(source)
 

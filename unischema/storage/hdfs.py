@@ -24,7 +24,7 @@ _JAVA_ERRORS = {
 class _Forks:
     """Keeps a forked child, such as a DataLoader's worker, from two hangs in hdfs-native.
 
-    Freeing an inherited client waits for threads that the child doesn't have. And idle connections to DataNodes
+    Freeing an inherited client waits for threads that the child doesn't have. And idle DataNode connections
     are pooled for the whole process, so until they expire the child would pick up its parent's.
     """
 

@@ -47,7 +47,7 @@ def find_files(
     """
     given = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     names = []
-    for pattern in map(urls.normalize, given):  # type: ignore[arg-type]
+    for pattern in map(urls.normalize, given):
         literal = "{" in pattern and urls.scheme(pattern) == "file" and storage.exists(pattern)
         names += [pattern] if literal else expand_braces(pattern, max_names)
     if len(names) > 1 and storage.backend(names[0]).remote:
