@@ -176,9 +176,6 @@ class Source(ABC):
         neutral = {
             "transform",
             "on_changed",
-            "max_member_bytes",
-            "max_image_pixels",
-            "max_depth",
             *self.url_options,
         }
         options = {"type": self.type_name}

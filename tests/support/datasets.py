@@ -1,0 +1,52 @@
+"""Small datasets for tests, written by the real job from values in memory."""
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from unischema.dataset.checksums import checksum
+from unischema.sources.base import Input, Listing, Sample, Source, Split
+from unischema.write import materialize
+
+
+@dataclass(frozen=True)
+class RowsSource(Source):
+    """`groups` maps an input's name to its rows, as dicts. Each input is one split."""
+
+    type_name: ClassVar[str] = "rows"
+    url_options: ClassVar[tuple[str, ...]] = ()
+
+    groups: Any = field(compare=False)
+    class_entries: tuple[str, ...] = ()
+
+    def discover(self, storage):
+        names = {
+            entry: {
+                row[entry] for rows in self.groups.values() for row in rows if isinstance(row[entry], str)
+            }
+            for entry in self.class_entries
+        }
+        inputs = [Input(name, state=str(len(rows))) for name, rows in self.groups.items()]
+        return [Listing(inputs, class_names=names)]
+
+    def plan(self, inputs, storage, engine):
+        return [Split([each]) for each in inputs]
+
+    def read(self, split, context):
+        name = split.inputs[0].id
+        for position, row in enumerate(self.groups[name]):
+            yield Sample(name, str(position), position, dict(row))
+
+
+def write_dataset(path, schema, data, *, rows_per_part=None, class_entries=(), **options):
+    """Write a list of row dicts, or a dict of columns, and return the URL. `options` go to materialize."""
+    rows = (
+        [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+        if isinstance(data, dict)
+        else data
+    )
+    step = rows_per_part or len(rows)
+    name = checksum(pickle.dumps(rows))
+    groups = {f"{name}/{start}": rows[start : start + step] for start in range(0, len(rows), step)}
+    materialize(RowsSource(groups, tuple(class_entries)), schema, path, engine="local", workers=1, **options)
+    return str(path)

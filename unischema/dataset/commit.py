@@ -1,0 +1,72 @@
+"""Committing a version: write its index files, then create its manifest only if no one else has."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterable
+
+from unischema.dataset.checksums import checksum
+from unischema.dataset.folder import MANIFESTS, DatasetFolder
+from unischema.dataset.manifest import Block, Manifest, Part
+from unischema.errors import CommitUnknownError, NotFoundError, StorageError, UsageError
+from unischema.storage import urls
+
+RETRY_DELAYS = (0.0, 0.1, 0.5, 2.0)
+
+
+def new_attempt() -> str:
+    return os.urandom(6).hex()
+
+
+def check_can_commit(folder: DatasetFolder, single_writer: bool) -> None:
+    if urls.is_http(folder.url):
+        raise UsageError(f"{folder} can't be written. Use a local path, or an s3, hdfs, gs or abfs URL.")
+    if not single_writer and not folder.storage.has_exclusive_create(folder.url):
+        raise UsageError(
+            f"The store of {folder} can't create a file only if it is absent, so two writers could lose each "
+            "other's rows. If only one job ever writes here at a time, say so with `single_writer: true`."
+        )
+
+
+def write_blocks(folder: DatasetFolder, job_id: str, suffix: str, contents: list[bytes]) -> list[Block]:
+    """Write one new index file that holds the contents end to end."""
+    file, blocks, offset = f"{job_id}-{new_attempt()}.{suffix}", [], 0
+    for content in contents:
+        blocks.append(Block(file, offset, len(content), checksum(content)))
+        offset += len(content)
+    if contents:
+        folder.storage.write(folder.path(MANIFESTS, file), b"".join(contents))
+    return blocks
+
+
+def index_parts(folder: DatasetFolder, job_id: str, parts: Iterable[tuple[Part, bytes]]) -> tuple[Part, ...]:
+    """Store each part's serialised PartIndex, and return the parts pointing at them."""
+    pairs = list(parts)
+    blocks = write_blocks(folder, job_id, "index", [index for _, index in pairs])
+    return tuple(
+        dataclasses.replace(part, index=block) for (part, _), block in zip(pairs, blocks, strict=True)
+    )
+
+
+def commit(folder: DatasetFolder, manifest: Manifest) -> bool:
+    """Whether this manifest became its version. False means that another one did."""
+    url, content = folder.manifest_url(manifest.version), manifest.to_bytes()
+    fault: Exception | None = None
+    for delay in RETRY_DELAYS:
+        time.sleep(delay)
+        try:
+            if folder.storage.create_if_absent(url, content):
+                return True
+        except StorageError as error:
+            fault = error
+        # A client that retries can be refused by its own first request, and a loser can get any error.
+        try:
+            return folder.storage.read(url) == content
+        except NotFoundError:
+            continue
+        except StorageError as error:
+            fault = error
+    raise CommitUnknownError(
+        f"Version {manifest.version} of {folder} may or may not be committed. {fault or ''} "
+        "Nothing was deleted: run the same job again, and it will find out."
+    )

@@ -1,0 +1,37 @@
+"""Rewriting a dataset's rows into fewer, larger parts, as a new version."""
+
+from unischema import sources
+from unischema.dataset.commit import check_can_commit
+from unischema.dataset.folder import DatasetFolder
+from unischema.sources.base import Engine
+from unischema.storage import Storage
+from unischema.write.job import Job, Output
+from unischema.write.output_folder import current_version
+from unischema.write.plan import Plan
+from unischema.write.result import JobResult
+from unischema.write.run import JobRun
+
+
+def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
+    """The class maps, the ledger and the fingerprint carry over, so the next append adds nothing twice."""
+    folder = DatasetFolder(output.url, storage)
+    check_can_commit(folder, output.single_writer)
+    parent = current_version(folder, "append") or folder.resolve()
+    source = sources.DatasetSource(folder.url, version=parent.version)
+    (listing,) = source.discover(storage)
+    as_it_is = (output.shuffle_seed, output.row_group_mb, output.row_group_rows) == (None, None, None)
+    nothing_to_merge = as_it_is and len(source.plan(listing.inputs, storage, engine)) >= len(parent.parts)
+    inputs = [] if nothing_to_merge else listing.inputs
+    plan = Plan(
+        folder,
+        parent,
+        "compact",
+        parent.job.fingerprint,
+        parent.schema,
+        parent.classes,
+        parent.follows,
+        inputs,
+    )
+    run = JobRun(Job(source, parent.schema, output), storage, engine)
+    run.write([folder.url], lambda _: plan)
+    return run.result

@@ -1,0 +1,89 @@
+"""Trying a job on a few samples, without Spark and without leaving anything behind."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from unischema.dataset.commit import new_attempt
+from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.manifest import JobRecord
+from unischema.errors import DataError
+from unischema.sources.base import Engine, Ignored, Item, ReadContext, SampleBatch
+from unischema.sources.mapping.mapper import Mapper
+from unischema.storage import Storage, urls
+from unischema.write.encode import Encoder
+from unischema.write.job import Job
+from unischema.write.plan import dataset_folder, no_samples
+from unischema.write.receipts import Receipt
+from unischema.write.result import DatasetResult, JobResult
+from unischema.write.run import describe_rejects, make_planner
+
+SAMPLES = 32
+
+
+def dry_run(job: Job, storage: Storage, engine: Engine) -> JobResult:
+    planner = make_planner(job, storage, engine)
+    results = []
+    for listing in planner.listings:
+        plan = planner.choose_inputs(dataset_folder(job, listing, storage), listing)
+        _check_permission(plan.folder)
+        if not plan.inputs:
+            results.append(DatasetResult.of(plan.folder.url, "unchanged", plan.parent))
+            continue
+        receipt = Receipt("dry-run", 0)
+        context = ReadContext(storage, plan.schema, plan.classes)
+        items = job.source.preview(replace(listing, inputs=plan.inputs), context, engine)
+        encoder = Encoder(
+            Mapper(job.source, plan.schema, plan.classes), plan.schema, job.output.max_row_bytes, receipt
+        )
+        written = sum(len(rows.batch) for rows in encoder.encode(_first_samples(items)))
+        getattr(items, "close", lambda: None)()
+        rejected = len(receipt.rejects)
+        if not receipt.found:
+            raise no_samples(plan.folder, plan.ignored + receipt.ignored)
+        # So few samples say little about a percentage, unless none of them is any good.
+        over_budget = rejected > job.max_rejects.count and not job.max_rejects.percent
+        if over_budget or rejected == receipt.found:
+            raise DataError(
+                f"{rejected:,} of the first {receipt.found:,} samples would be rejected."
+                f"{describe_rejects([receipt])}\nCorrect them or the job, or raise max_rejects."
+            )
+        counts = (
+            receipt.found,
+            written,
+            rejected,
+            receipt.dropped,
+            plan.ignored + receipt.ignored,
+            receipt.converted,
+        )
+        results.append(DatasetResult.of(plan.folder.url, "ready", plan.parent, JobRecord("", "", *counts)))
+    return JobResult(tuple(results))
+
+
+def _first_samples(items: Iterable[Item]) -> Iterator[Item]:
+    left = SAMPLES
+    for item in items:
+        if isinstance(item, SampleBatch):
+            rows = min(item.rows, left)
+            item = replace(
+                item, rows=rows, columns={name: column[:rows] for name, column in item.columns.items()}
+            )
+            left -= rows
+        elif not isinstance(item, Ignored):
+            left -= 1
+        yield item
+        if not left:
+            return
+
+
+def _check_permission(folder: DatasetFolder) -> None:
+    storage, missing, url = folder.storage, [], folder.url
+    while urls.parent(url).count("/") > (0 if url.startswith("/") else 2) and not storage.exists(url):
+        missing.append(url)
+        url = urls.parent(url)
+    probe = folder.path(f".unischema-{new_attempt()}.tmp")
+    with contextlib.ExitStack() as undo:
+        for made in reversed(missing):
+            undo.callback(storage.remove_empty_folder, made)
+        storage.write(probe, b"probe")
+        storage.delete(probe)

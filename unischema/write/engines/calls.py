@@ -1,0 +1,35 @@
+"""Carrying a task to another process, and its result or error back."""
+
+import pickle
+import traceback
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from unischema.errors import UnischemaError, UsageError
+
+
+def pack(value: Any) -> bytes:
+    try:
+        return zlib.compress(cloudpickle.dumps(value), 1)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"The job can't be sent to its workers ({error}). Let the transform open files, locks and "
+            "connections itself, and not hold them."
+        ) from None
+
+
+def unpack(data: bytes) -> Any:
+    return pickle.loads(zlib.decompress(data))
+
+
+def attempt(task: Callable[[Any], Any], item: Any) -> Any:
+    """The task's result, or the error that stopped it."""
+    try:
+        return task(item)
+    except UnischemaError as error:
+        return error
+    except Exception:
+        return UnischemaError(f"A task failed unexpectedly. Nothing was committed.\n{traceback.format_exc()}")

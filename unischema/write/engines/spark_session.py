@@ -1,0 +1,109 @@
+"""Starting Spark quietly, and saying plainly why it won't start."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from unischema.errors import MissingDependencyError, UsageError
+from unischema.options import require
+
+_NOISE = re.compile(
+    r"WARNING: Using incubator|Using Spark's default log4j|Setting (default|Spark) log level|To adjust logging level"
+    r"|Picked up |\d\d/\d\d/\d\d \d\d:\d\d:\d\d (INFO|WARN) |WARNING: package sun\.|\s*$"
+)
+_DEFAULTS = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "OFF"}
+_LOCAL_DEFAULTS = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not (shutil.which("java", path=os.path.join(home, "bin")) if home else shutil.which("java")):
+        where = f"JAVA_HOME ({home}) holds none" if home else "none is on the PATH"
+        raise MissingDependencyError(
+            f"Spark needs Java, and {where}. Either install Java 17 or newer, or add --engine local to run the "
+            "same job without Spark."
+        )
+
+
+def start_session() -> tuple[Any, bool]:
+    """The running session or a new one, and whether it is new."""
+    try:
+        pyspark, sql = (require(name, "spark", "The Spark engine") for name in ("pyspark", "pyspark.sql"))
+    except MissingDependencyError as error:
+        raise MissingDependencyError(
+            f"{error} Or add --engine local to run the same job without Spark."
+        ) from None
+    if pyspark.SparkContext._active_spark_context is not None:
+        return sql.SparkSession.builder.getOrCreate(), False
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        check_java()
+    said: deque[str] = deque(maxlen=200)
+    try:
+        with _filtered_output(said):
+            pyspark.SparkContext._ensure_initialized()
+        conf = pyspark.SparkConf()
+        local = is_local(conf.get("spark.master", "local"))
+        for key, value in (_DEFAULTS | (_LOCAL_DEFAULTS if local else {})).items():
+            conf.setIfMissing(key, value)
+        if local:
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
+            conf.setAppName("unischema")
+        return sql.SparkSession.builder.config(conf=conf).getOrCreate(), True
+    except Exception as error:
+        old_java = any(
+            "UnsupportedClassVersionError" in line or "Unrecognized option" in line for line in said
+        )
+        cause = "this Java is too old for it" if old_java else java_cause(error)
+        raise UsageError(
+            f"Spark didn't start: {cause}. Check its options, and that Java is 17 or newer; "
+            "or add --engine local to run the same job without Spark."
+        ) from None
+
+
+def is_local(master: str) -> bool:
+    return re.fullmatch(r"local(\[.*\])?", master) is not None
+
+
+def java_cause(error: Exception) -> str:
+    """What a Java exception says, without its stack."""
+    cause = getattr(error, "java_exception", None)
+    lines = [line for line in str(cause.getMessage() if cause else error).splitlines() if line.strip()]
+    kept = [line for line in lines if not re.match(r"\s+at |\s+\.\.\. \d+ more|Driver stacktrace", line)]
+    return "\n".join(kept[:1] + kept[1:][-3:]).rstrip(".")
+
+
+@contextlib.contextmanager
+def _filtered_output(said: deque[str]) -> Iterator[None]:
+    """A JVM that starts in this block keeps writing to a pipe, whose useful lines go on to stderr."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    reading, writing = os.pipe()
+    saved = os.dup(1), os.dup(2)
+    threading.Thread(target=_forward, args=(reading, os.dup(2), said), daemon=True).start()
+    try:
+        os.dup2(writing, 1)
+        os.dup2(writing, 2)
+        yield
+    finally:
+        os.dup2(saved[0], 1)
+        os.dup2(saved[1], 2)
+        for descriptor in (*saved, writing):
+            os.close(descriptor)
+
+
+def _forward(reading: int, target: int, said: deque[str]) -> None:
+    verbose = re.search(r"(^| )(--verbose|-v) |spark\.log\.level", os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
+    with open(reading, errors="replace") as lines:
+        for line in lines:
+            said.append(line)
+            if verbose or not (_NOISE.match(line) or line.startswith(("\tat ", "\t... "))):
+                with contextlib.suppress(OSError):
+                    os.write(target, line.encode())
+    os.close(target)

@@ -1,0 +1,110 @@
+"""A job's options, each checked when it is made."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from unischema.errors import SchemaError, UsageError
+from unischema.options import check_choice, check_count
+from unischema.schema import Unischema
+from unischema.sources.base import Source
+
+MODES = ("create", "append", "overwrite")
+DEFAULT_ROW_GROUP_MB = 4
+LARGEST_ROW_GROUP = 1 << 30
+"""With `max_row_bytes`, this keeps a row group within Arrow's 32-bit offsets."""
+
+
+@dataclass(frozen=True)
+class Output:
+    url: str
+    mode: str = "create"
+    row_group_mb: float | None = None
+    row_group_rows: int | None = None
+    shuffle_seed: int | None = None
+    max_row_bytes: int = 1 << 28
+    single_writer: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice(self.mode, MODES, "mode")
+        if self.row_group_mb is not None and self.row_group_rows is not None:
+            raise UsageError("Give row_group_mb or row_group_rows, not both.")
+        size = self.row_group_mb
+        if size is not None and not (isinstance(size, int | float) and 0 < size <= LARGEST_ROW_GROUP >> 20):
+            raise UsageError(
+                f"row_group_mb must be above 0 and at most {LARGEST_ROW_GROUP >> 20}, not {size!r}."
+            )
+        for name, minimum in (("row_group_rows", 1), ("shuffle_seed", 0), ("max_row_bytes", 1)):
+            if getattr(self, name) is not None:
+                check_count(getattr(self, name), name, minimum)
+                object.__setattr__(self, name, int(getattr(self, name)))
+        if self.max_row_bytes > 1_000_000_000:
+            raise UsageError(f"max_row_bytes can be at most 1,000,000,000, not {self.max_row_bytes:,}.")
+
+    @property
+    def row_group_bytes(self) -> int:
+        if self.row_group_rows:
+            return LARGEST_ROW_GROUP
+        return math.ceil((self.row_group_mb or DEFAULT_ROW_GROUP_MB) * 2**20)
+
+
+@dataclass(frozen=True)
+class RejectBudget:
+    count: int = 0
+    percent: Fraction | None = None
+
+    @classmethod
+    def parse(cls, given: object) -> RejectBudget:
+        match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?%", str(given).strip())
+        if not match or (match[2] and Fraction(match[2]) > 100):
+            raise UsageError(
+                f'max_rejects must be a count, such as 10, or a share, such as "0.1%"; not {given!r}.'
+            )
+        return cls(int(match[1])) if match[1] else cls(percent=Fraction(match[2]))
+
+    def allowed(self, found: int) -> int:
+        return self.count if self.percent is None else math.floor(self.percent * found / 100)
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    schema: Unischema | None
+    """None takes the source's own schema."""
+    output: Output
+    max_rejects: RejectBudget = RejectBudget()
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, Source):
+            raise UsageError(
+                f"The source must be an object of a class in unischema.sources, not {self.source!r}."
+            )
+        if self.schema is not None:
+            check_writable(self.schema)
+
+    @property
+    def places(self) -> list[str]:
+        """The output's URL, then the source's."""
+        places = [self.output.url]
+        for option in self.source.url_options:
+            value = getattr(self.source, option, None) or ()
+            places += [value] if isinstance(value, str) else value
+        return places
+
+
+def check_writable(schema: Unischema) -> None:
+    if not schema.fields:
+        raise SchemaError(f"Schema {schema.name!r} has no fields. Declare at least one.")
+    seen: dict[str, str] = {}
+    for name in schema.fields:
+        if seen.setdefault(name.lower(), name) != name:
+            raise SchemaError(
+                f"The fields {seen[name.lower()]!r} and {name!r} differ only in case, so Spark and DuckDB "
+                "couldn't tell them apart. Rename one."
+            )

@@ -1,0 +1,70 @@
+"""Checks that a job writes only where it can do no damage."""
+
+from unischema.dataset import folder as names
+from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.manifest import Manifest
+from unischema.errors import ConflictError, NotFoundError
+from unischema.storage import FileInfo, urls
+
+_WORKING_FOLDERS = {names.MANIFESTS, names.STAGING, names.REJECTS}
+_PUBLISHED = {names.RETIRED, names.SUCCESS, names.COMMON_METADATA}
+
+
+def current_version(folder: DatasetFolder, mode: str) -> Manifest | None:
+    """The version that a job builds on, or a ConflictError if the folder holds something else."""
+    # Listed first: any part seen here was committed before, so the manifests below account for it.
+    held = [urls.basename(entry.url) for entry in _entries(folder)]
+    manifest = folder.latest()
+    foreign = [name for name in held if name not in _WORKING_FOLDERS]
+    if manifest is not None:
+        if manifest.layout != "native":
+            raise ConflictError(
+                f"{folder} was adopted, so it is read-only. Copy it to a new folder with the `dataset` source."
+            )
+        foreign = [name for name in foreign if name not in _PUBLISHED and not names.PART_NAME.fullmatch(name)]
+    if foreign and (manifest is None or mode == "overwrite"):
+        raise _holds_something_else(folder, foreign)
+    return manifest
+
+
+def check_parent_folder(folder: DatasetFolder, datasets: list[str]) -> None:
+    """The folder above a job's several datasets holds only datasets, until one of these is in it."""
+    entries = _entries(folder)
+    held = {urls.basename(entry.url): entry for entry in entries}
+    if names.MANIFESTS in held:
+        raise ConflictError(
+            f"{folder} is itself a dataset, but this job writes {', '.join(datasets)} below its output. "
+            "Choose another folder."
+        )
+
+    def is_dataset(entry: FileInfo) -> bool:
+        return entry.is_dir and any(
+            folder.storage.exists(urls.join(entry.url, name)) for name in _WORKING_FOLDERS
+        )
+
+    if not any(is_dataset(held[name]) for name in datasets if name in held) and (
+        foreign := [name for name, entry in held.items() if name not in datasets and not is_dataset(entry)]
+    ):
+        raise _holds_something_else(folder, foreign)
+
+
+def _entries(folder: DatasetFolder) -> list[FileInfo]:
+    """What a folder holds, less the hidden files that desktops and stores leave about."""
+    entries = folder.storage.children(folder.url)
+    if not entries or entries[0].url == folder.url:
+        try:
+            if not folder.storage.stat(folder.url).is_dir:
+                raise ConflictError(f"The output {folder} is a file. Choose a new or empty folder.")
+        except NotFoundError:
+            return []
+    return [
+        e for e in entries if not urls.basename(e.url).startswith(".") and not e.url.endswith("_$folder$")
+    ]
+
+
+def _holds_something_else(folder: DatasetFolder, foreign: list[str]) -> ConflictError:
+    shown = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3:,} more" if len(foreign) > 3 else "")
+    return ConflictError(
+        f"The output {folder} holds files that unischema didn't write ({shown}), so it was left alone. "
+        "Choose a new or empty folder, or move them away."
+    )

@@ -1,0 +1,150 @@
+"""Writing Arrow batches as staged Parquet parts."""
+
+import contextlib
+import itertools
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unischema.dataset.manifest import Part
+from unischema.dataset.part_index import PartIndex, describe_part
+from unischema.errors import StorageError, UnischemaError
+from unischema.schema import Unischema, UnischemaField
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.schema.list_codec import ListCodec
+from unischema.schema.ndarray_codec import CompressedNdarrayCodec
+from unischema.schema.scalar_codec import ScalarCodec
+from unischema.write.encode import row_sizes
+from unischema.write.job import Output
+from unischema.write.receipts import Receipt, StagingArea
+
+_MOST_ROWS = 1 << 24
+PART_BYTES = 512 << 20
+PART_ROW_GROUPS = 2000
+"""A split that holds more goes on in further parts, which keeps files and footers a handy size."""
+
+
+@dataclass(frozen=True)
+class PartWriter:
+    staging: StagingArea
+    schema: Unischema
+    output: Output
+    class_fields: Collection[str]
+
+    def write(self, batches: Iterable[pa.RecordBatch], receipt: Receipt) -> None:
+        """Write all the rows, and note the parts and their class counts in the receipt."""
+        counts: dict[str, Counter[str]] = {name: Counter() for name in self.class_fields}
+        groups = row_groups(
+            self._counted(batches, counts), self.output.row_group_bytes, self.output.row_group_rows
+        )
+        for first in groups:
+            serial = f"{receipt.attempt}{len(receipt.parts):04x}"
+            path = f"part-{self.staging.job_id}-{receipt.number:05d}-{serial}.parquet"
+            part, index = self._write_part(path, itertools.chain([first], groups))
+            receipt.parts.append((part, index.to_bytes().decode()))
+        receipt.class_counts = {name: dict(counter) for name, counter in counts.items()}
+
+    def _counted(
+        self, batches: Iterable[pa.RecordBatch], counts: dict[str, Counter[str]]
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for name, counter in counts.items():
+                field = self.schema.fields[name]
+                values = np.ma.compressed(field.decode_column(batch.column(name)))
+                if not field.is_fixed_shape:
+                    values = np.concatenate([np.zeros(0, field.array_dtype), *map(np.ravel, values)])
+                ids, times = np.unique(values, return_counts=True)
+                counter.update(dict(zip(map(str, ids.tolist()), times.tolist(), strict=True)))
+            yield batch
+
+    def _write_part(self, path: str, groups: Iterator[pa.Table]) -> tuple[Part, PartIndex]:
+        storage, url = self.staging.folder.storage, self.staging.folder.staged_url(path)
+        assert url is not None
+        if not storage.backend(url).remote:
+            with storage.create(url) as file:
+                self._fill(file, groups)
+            with storage.open(url) as file:
+                return describe_part(file, path)
+        # Chunk offsets are known only once the file is complete; a local copy spares reading it back.
+        with _local_faults(), tempfile.TemporaryFile(prefix="unischema-") as spool:
+            self._fill(spool, groups)
+            spool.seek(0)
+            with storage.create(url) as file:
+                shutil.copyfileobj(spool, file, 8 << 20)
+            return describe_part(spool, path)
+
+    def _fill(self, file: BinaryIO, groups: Iterator[pa.Table]) -> None:
+        writer = pq.ParquetWriter(file, self.schema.as_arrow_schema(), **parquet_options(self.schema))
+        try:
+            for group in itertools.islice(groups, PART_ROW_GROUPS):
+                writer.write_table(group, row_group_size=len(group))
+                if file.tell() >= PART_BYTES:
+                    break
+        except BaseException:
+            with contextlib.suppress(Exception):
+                writer.close()
+            writer.is_open = False
+            raise
+        writer.close()
+
+
+@contextlib.contextmanager
+def _local_faults() -> Iterator[None]:
+    try:
+        yield
+    except UnischemaError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"Can't write a part to {tempfile.gettempdir()} ({error}). Free some space there, or set TMPDIR."
+        ) from None
+
+
+def row_groups(batches: Iterable[pa.RecordBatch], max_bytes: int, max_rows: int | None) -> Iterator[pa.Table]:
+    """Regroup rows. A group ends with the row that fills it, wherever the batches happen to end."""
+    pending: list[pa.RecordBatch] = []
+    held_bytes = held_rows = 0
+    for batch in batches:
+        ends = np.concatenate([[0], np.cumsum(row_sizes(batch.columns))])
+        start = 0
+        while start < len(batch):
+            room = min(max_rows or _MOST_ROWS, _MOST_ROWS) - held_rows
+            full_at = min(int(np.searchsorted(ends, ends[start] + max_bytes - held_bytes)), start + room)
+            stop = min(full_at, len(batch))
+            pending.append(batch.slice(start, stop - start))
+            held_bytes += int(ends[stop] - ends[start])
+            held_rows += stop - start
+            start = stop
+            if stop == full_at:
+                yield pa.Table.from_batches(pending)
+                pending, held_bytes, held_rows = [], 0, 0
+    if pending:
+        yield pa.Table.from_batches(pending)
+
+
+def parquet_options(schema: Unischema) -> dict[str, Any]:
+    """Dictionaries and statistics serve scalars; images and .npz cells are compressed already."""
+    fields = schema.fields.values()
+    scalars = [f.name for f in fields if isinstance(f.stored_codec, ScalarCodec) and f.type_name != "bytes"]
+    packed = (CompressedImageCodec, CompressedNdarrayCodec)
+    return {
+        "compression": {
+            _leaf_path(f): "none" if isinstance(f.stored_codec, packed) else "zstd" for f in fields
+        },
+        "use_dictionary": [name for name in scalars if "float" not in schema.fields[name].type_name],
+        "write_statistics": scalars,
+        "store_schema": False,
+    }
+
+
+def _leaf_path(field: UnischemaField) -> str:
+    return field.name + ".list.element" * (
+        len(field.shape) if isinstance(field.stored_codec, ListCodec) else 0
+    )

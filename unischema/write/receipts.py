@@ -1,0 +1,112 @@
+"""Receipts: what a finished task wrote, kept so that a rerun needn't write it again."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from unischema.dataset.checksums import checksum
+from unischema.dataset.commit import new_attempt
+from unischema.dataset.folder import STAGING, DatasetFolder
+from unischema.dataset.manifest import Part
+from unischema.errors import NotFoundError
+from unischema.storage import urls
+
+FRESH_SECONDS = 6 * 24 * 3600
+"""Vacuum may delete a staged file after 7 days, so none older than this is committed."""
+
+
+@dataclass
+class Receipt:
+    stage: str
+    """Which of a job's sets of tasks this one belongs to: the source's splits, or a shuffle's buckets."""
+    number: int
+    attempt: str = field(default_factory=new_attempt)
+    started: float = field(default_factory=lambda: time.time())
+    parts: list[tuple[Part, str]] = field(default_factory=list)
+    """Each with its serialised index."""
+    spills: list[tuple[str, int]] = field(default_factory=list)
+    """The names and sizes of a shuffle's intermediate files."""
+    found: int = 0
+    dropped: int = 0
+    ignored: int = 0
+    converted: int = 0
+    rejects: list[dict[str, str | None]] = field(default_factory=list)
+    class_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    rows_by_input: list[int] = field(default_factory=list)
+    checksums_by_input: list[list[str | None]] = field(default_factory=list)
+    gave_up: bool = False
+    """Stopped early, far beyond the reject budget. Such a receipt is never stored."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage}-{self.number:05d}-{self.attempt}.receipt"
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.time() - self.started < FRESH_SECONDS
+
+    def to_bytes(self) -> bytes:
+        stored = vars(self) | {"parts": [(part.to_json(), index) for part, index in self.parts]}
+        body = json.dumps(stored).encode()
+        return checksum(body).encode() + b"\n" + body
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Receipt | None:
+        """None for one that is damaged, or of another release."""
+        expected, _, body = data.partition(b"\n")
+        if checksum(body).encode() != expected:
+            return None
+        stored = json.loads(body)
+        if stored.keys() != {each.name for each in dataclasses.fields(cls)}:
+            return None
+        return cls(**stored | {"parts": [(Part.from_json(part), index) for part, index in stored["parts"]]})
+
+
+@dataclass(frozen=True)
+class StagingArea:
+    folder: DatasetFolder
+    job_id: str
+
+    def url(self, *names: str) -> str:
+        return self.folder.path(STAGING, self.job_id, *names)
+
+    def store(self, receipt: Receipt) -> None:
+        self.folder.storage.write(self.url(receipt.name), receipt.to_bytes())
+
+    def reusable(self, stage: str) -> dict[int, Receipt]:
+        """One receipt for each task that an earlier run finished, and whose files are all still there."""
+        sizes = {urls.basename(entry.url): entry.size for entry in self.folder.storage.children(self.url())}
+        names = [name for name in sizes if re.fullmatch(rf"{stage}-\d+-\w+\.receipt", name)]
+        with ThreadPoolExecutor(8) as pool:
+            receipts = [receipt for receipt in pool.map(self._read, names) if receipt and receipt.is_fresh]
+        return {
+            receipt.number: receipt
+            for receipt in receipts
+            if all(sizes.get(name) == size for name, size in self._files_of(receipt))
+        }
+
+    def _read(self, name: str) -> Receipt | None:
+        try:
+            return Receipt.from_bytes(self.folder.storage.read(self.url(name)))
+        except NotFoundError:
+            return None
+
+    def _files_of(self, receipt: Receipt) -> list[tuple[str, int]]:
+        parts = [
+            (urls.basename(self.folder.staged_url(part.path) or ""), part.size) for part, _ in receipt.parts
+        ]
+        return parts + receipt.spills
+
+    def tidy(self, receipts: list[Receipt]) -> None:
+        """Drop what served this run, once its job is committed: no run can commit that job again."""
+        names = [
+            name for receipt in receipts for name in (receipt.name, *(spill for spill, _ in receipt.spills))
+        ]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.folder.storage.delete, map(self.url, [*names, "plan.json"])))
+        self.folder.storage.remove_empty_folder(self.url())

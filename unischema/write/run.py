@@ -1,0 +1,169 @@
+"""The driver: plan every dataset, stage them all, check them all, then commit and publish each."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+
+from unischema.dataset.commit import check_can_commit
+from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.petastorm_metadata import inexpressible
+from unischema.dataset.publish import publish
+from unischema.errors import ConflictError, DataError, StorageError, UnischemaError, UsageError
+from unischema.sources.base import Engine
+from unischema.sources.mapping.mapper import Mapper
+from unischema.storage import Storage
+from unischema.write.finish import commit_staged, versions_since
+from unischema.write.fingerprint import fingerprint
+from unischema.write.job import Job, RejectBudget, check_writable
+from unischema.write.output_folder import check_parent_folder
+from unischema.write.plan import Plan, Planner, dataset_folder, job_id, no_samples
+from unischema.write.receipts import Receipt
+from unischema.write.result import DatasetResult, JobResult
+from unischema.write.stage import Staged
+
+log = logging.getLogger(__name__)
+
+_MOST_ROUNDS = 50
+_REJECTS_SHOWN = 3
+
+
+def make_planner(job: Job, storage: Storage, engine: Engine) -> Planner:
+    """Check the job and list its source."""
+    root = DatasetFolder(job.output.url, storage)
+    check_can_commit(root, job.output.single_writer)
+    schema = job.schema or job.source.default_schema(storage)
+    if schema is None:
+        raise UsageError("The job has no `schema`. Declare one: `unischema init SOURCE` proposes it.")
+    check_writable(schema)
+    Mapper(job.source, schema)
+    identity = fingerprint(job, schema)
+    listings = job.source.discover(storage)
+    if not listings:
+        raise no_samples(root, 0)
+    if names := [listing.name for listing in listings if listing.name]:
+        check_parent_folder(root, names)
+    return Planner(job, schema, identity, listings, storage, engine)
+
+
+class JobRun:
+    """One run of a job. `result` is meaningful after a failure too."""
+
+    def __init__(self, job: Job, storage: Storage, engine: Engine) -> None:
+        self._job = job
+        self._storage = storage
+        self._engine = engine
+        self._results: dict[str, DatasetResult] = {}
+
+    @property
+    def result(self) -> JobResult:
+        return JobResult(tuple(self._results.values()))
+
+    def run(self) -> JobResult:
+        planner = make_planner(self._job, self._storage, self._engine)
+        folders = {dataset_folder(self._job, each, self._storage).url: each for each in planner.listings}
+        self.write(
+            list(folders), lambda url: planner.choose_inputs(DatasetFolder(url, self._storage), folders[url])
+        )
+        if self.result.status == "committed":
+            for name, reason in inexpressible(planner.schema).items():
+                log.warning("Stock Petastorm can't read the field %r as declared: %s", name, reason)
+        return self.result
+
+    def write(self, pending: list[str], plan_for: Callable[[str], Plan]) -> None:
+        self._results = {url: DatasetResult.of(url, "failed", None) for url in pending}
+        for _ in range(_MOST_ROUNDS):
+            plans = [plan_for(url) for url in pending]
+            work = [Staged(self._with_splits(plan), self._job) for plan in plans if plan.inputs]
+            work = [staged for staged in work if self._stage(staged, staged.run_splits)]
+            check_rejects(work, self._job.max_rejects)
+            work = [staged for staged in work if self._stage(staged, staged.run_buckets)]
+            for staged in work:
+                _check_rows(staged)
+            for plan in plans:
+                if not plan.inputs:
+                    publish(plan.folder)
+                    self._results[plan.folder.url] = DatasetResult.of(
+                        plan.folder.url, "unchanged", plan.parent
+                    )
+            pending = [staged.plan.folder.url for staged in work if not self._commit(staged)]
+            if not pending:
+                return
+        raise ConflictError(
+            f"Other writers kept changing {pending[0]}. Run the job again when they have finished."
+        )
+
+    def _with_splits(self, plan: Plan) -> Plan:
+        splits = self._job.source.plan(plan.inputs, self._storage, self._engine)
+        plan = dataclasses.replace(plan, splits=splits)
+        return dataclasses.replace(plan, job_id=job_id(plan, self._job))
+
+    def _stage(self, staged: Staged, run_tasks: Callable[[Engine], None]) -> bool:
+        """False if a twin run committed the job meanwhile, and so moved files from under this one."""
+        plan = staged.plan
+        try:
+            run_tasks(self._engine)
+        except UnischemaError:
+            twins = [each for each in versions_since(plan, plan.parent) if each.job.id == plan.job_id]
+            if not twins:
+                raise
+            publish(plan.folder)
+            self._results[plan.folder.url] = DatasetResult.of(plan.folder.url, "unchanged", twins[0])
+            return False
+        self._results[plan.folder.url] = DatasetResult.of(
+            plan.folder.url, "failed", plan.parent, staged.record
+        )
+        return True
+
+    def _commit(self, staged: Staged) -> bool:
+        """False if the dataset has to be planned again."""
+        folder = staged.plan.folder
+        outcome = commit_staged(staged) if all(receipt.is_fresh for receipt in staged.receipts) else None
+        if outcome is None:
+            log.info("%s changed while this job ran, or its staged parts grew old. Planning again.", folder)
+            return False
+        status, manifest = outcome
+        self._results[folder.url] = DatasetResult.of(
+            folder.url, status, manifest, manifest.job if status == "committed" else None
+        )
+        publish(folder)
+        try:
+            staged.area.tidy(staged.receipts)
+        except StorageError as error:
+            log.warning("%s Vacuum will remove what is left in staging.", error)
+        return True
+
+
+def check_rejects(work: Sequence[Staged], budget: RejectBudget) -> None:
+    records = [staged.record for staged in work]
+    found, rejected = sum(run.found for run in records), sum(run.rejected for run in records)
+    if rejected <= budget.allowed(found):
+        return
+    receipts = [receipt for staged in work for receipt in staged.splits]
+    files = [str(staged.plan.folder) + f"/{staged.rejects_file}" for staged in work if staged.rejects_file]
+    partial = " read before the job stopped" if any(receipt.gave_up for receipt in receipts) else ""
+    raise DataError(
+        f"{rejected:,} of the {found:,} samples{partial} were rejected, and max_rejects allows "
+        f"{budget.allowed(found):,}, so nothing was committed.{describe_rejects(receipts)}\n"
+        f"They are listed in {' and '.join(files)}. Correct them, or raise max_rejects."
+    )
+
+
+def describe_rejects(receipts: Sequence[Receipt]) -> str:
+    rejects = (reject for receipt in receipts for reject in receipt.rejects)
+    return "".join(
+        f"\n  {DataError(str(r['reason']), source=r['source'], member=r['member'], field=r['field'])}"
+        for r in itertools.islice(rejects, _REJECTS_SHOWN)
+    )
+
+
+def _check_rows(staged: Staged) -> None:
+    staged.check_accounts()
+    plan, run = staged.plan, staged.record
+    if not run.found:
+        raise no_samples(plan.folder, run.ignored)
+    if not run.written and not (plan.parent and plan.operation == "append"):
+        raise DataError(
+            f"No row is left for {plan.folder}: of {run.found:,} samples, {run.rejected:,} were rejected and the "
+            f"transform dropped {run.dropped:,}. Correct the job.{describe_rejects(staged.splits)}"
+        )

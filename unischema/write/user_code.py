@@ -1,0 +1,59 @@
+"""Telling the user's own modules from installed ones, and packing them for executors."""
+
+import hashlib
+import io
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+_OWN_PACKAGE = Path(__file__).resolve().parents[1]
+_STANDARD_LIBRARY = Path(sysconfig.get_paths()["stdlib"]).resolve()
+
+
+def is_users(module_name: str | None) -> bool:
+    return module_name == "__main__" or _users_file(module_name or "") is not None
+
+
+def _users_file(module_name: str) -> Path | None:
+    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
+    if not isinstance(file, str) or not file.endswith(".py"):
+        return None
+    path = Path(file).resolve()
+    installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
+    ours = module_name.partition(".")[0] in ("unischema", "pyspark", "py4j")
+    return None if installed or ours or not path.is_file() else path
+
+
+def users_files() -> dict[str, Path]:
+    """The user's modules that are loaded, by their paths within an archive."""
+    files = {}
+    for name in [name for name in sys.modules if not name.startswith("__")]:
+        if path := _users_file(name):
+            stem = name.replace(".", "/")
+            files[f"{stem}/__init__.py" if path.name == "__init__.py" else f"{stem}.py"] = path
+    return files
+
+
+def package_files() -> dict[str, Path]:
+    """This package's own files. Empty when it already runs from an archive."""
+    files = [path for path in _OWN_PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(_OWN_PACKAGE.parent).as_posix(): path for path in files}
+
+
+def write_archive(files: dict[str, Path], folder: Path) -> Path:
+    """A zip for Spark's `--py-files`, named after its content."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name in _folders(files):  # namespace packages are found only through these entries
+            archive.writestr(zipfile.ZipInfo(name), b"")
+        for name, path in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
+    target = folder / f"unischema-{hashlib.sha256(content.getvalue()).hexdigest()[:12]}.zip"
+    target.write_bytes(content.getvalue())
+    return target
+
+
+def _folders(names: Iterable[str]) -> list[str]:
+    return sorted({f"{parent.as_posix()}/" for name in names for parent in Path(name).parents[:-1]})
