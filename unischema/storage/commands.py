@@ -41,8 +41,8 @@ def handlers_in_force() -> dict[str, str]:
 def shell_arguments(template: str, values: Mapping[str, str]) -> list[str]:
     """The arguments that run a shell template with each `{name}` filled in.
 
-    A value is never pasted into the script. It is passed beside it, and its placeholder becomes a reference to
-    it, quoted to suit the quotes that the placeholder stands in.
+    A value is never pasted into the script. It is passed beside it, and its placeholder becomes a reference
+    to it, quoted to suit the quotes that the placeholder stands in.
     """
     positions = {f"{{{name}}}": position for position, name in enumerate(values, 1)}
     doubles_braces = "{{" in template  # as a template written for str.format does

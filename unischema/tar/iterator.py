@@ -46,10 +46,10 @@ def read_shard(
 
 
 class TarIterator:
-    """Yields a dict a sample: `__key__`, `__source__`, and each member's bytes under its lower-case extension.
+    """Yields a dict a sample: `__key__`, `__source__`, and each member's bytes by lower-case extension.
 
-    `url` is a path or URL, a list of them, `-` or `pipe:COMMAND`. It may be a brace pattern or a glob, and may
-    end in `#FIRST,LAST` to take that range of samples. The iterator can be iterated again.
+    `url` is a path or URL, a list of them, `-` or `pipe:COMMAND`. It may be a brace pattern or a glob, and
+    may end in `#FIRST,LAST` to take that range of samples. The iterator can be iterated again.
 
     `shuffle` permutes the shards once, by `seed`. `suffixes` keeps only those extensions, and `decoder` maps
     each dict. `regroup` says whether to index a shard first, so that its members needn't be adjacent: by

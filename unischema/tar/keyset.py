@@ -1,4 +1,4 @@
-"""Collections of keys that stay small: open-addressed arrays, where `set` and `dict` take over 100 bytes a key."""
+"""Keys in small, open-addressed arrays, where `set` and `dict` take over 100 bytes a key."""
 
 from array import array
 

@@ -69,7 +69,7 @@ class Packer:
         names = member_names(key, entries, self._key_split)
         if key == self.last_key:
             raise DataError(
-                f"two samples in a row have the key {key!r}, and would be read as one. Give them different keys."
+                f"two samples in a row have the key {key!r}, and would be read as one. Rename one."
             )
         self.last_key = key
         records = b"" if self._seen.add(key) else _pax_record(b"comment", NEW_SAMPLE_COMMENT)

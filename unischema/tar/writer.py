@@ -18,8 +18,8 @@ from unischema.tar.packing import COMPRESSIONS, Ownership, Packer, compression_f
 class TarWriter:
     """Writes each sample as members `KEY.FIELD`, in the order of their names. Equal samples give equal bytes.
 
-    `target` is a path or URL, `-`, `pipe:COMMAND`, or a binary stream, which is left open. A file appears only
-    at `close`, and not at all if a `with` block ends in an error.
+    `target` is a path or URL, `-`, `pipe:COMMAND`, or a binary stream, which is left open. A file appears
+    only at `close`, and not at all if a `with` block ends in an error.
 
     Fields that start with `_` are written only with `keep_meta`. `compress` is True (gzip), False, or one of
     gzip, bzip2, xz, zstd and lz4; by default the name's ending decides.
@@ -56,7 +56,7 @@ class TarWriter:
         self._packer = Packer(stream, compression, ownership)
 
     def write(self, sample: Mapping[str, Any]) -> int:
-        """Write a dict of `__key__` and bytes (or text, as UTF-8) by field. Returns the size of the values."""
+        """Write a dict of `__key__` and bytes (or text, as UTF-8) by field. Returns the values' size."""
         if self._packer is None:
             raise UsageError("This TarWriter is closed. Open another.")
         key = sample.get("__key__")
