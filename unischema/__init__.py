@@ -8,8 +8,13 @@ from unischema._version import __version__ as __version__
 _EXPORTS = {
     "FileRef": "unischema.refs",
     "IOTensor": "unischema.iotensor",
+    "RandomResizedCrop": "unischema.read.image_size",
+    "Resize": "unischema.read.image_size",
     "Unischema": "unischema.schema",
     "UnischemaField": "unischema.schema",
+    "image_input": "unischema.iotensor.images",
+    "image_input_dataset": "unischema.iotensor.images",
+    "image_resolve": "unischema.iotensor.images",
     "make_data_loader": "unischema.adapters.torch",
     "make_dataset": "unischema.adapters.tensorflow",
     "make_reader": "unischema.read",
