@@ -11,7 +11,7 @@ from typing import BinaryIO
 from unischema.errors import StorageError, UsageError
 from unischema.storage import urls
 
-TEMPORARY_NAME = re.compile(r"\.unischema-[0-9a-f]{16}\.tmp")
+TEMPORARY_NAME = re.compile(r"\.unischema-[0-9a-f]+\.tmp")
 """What a file is called while it is written, and so what a killed writer may leave behind."""
 
 

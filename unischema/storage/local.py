@@ -73,22 +73,20 @@ class LocalBackend(Backend):
 
     def has_exclusive_create(self, folder: str) -> bool:
         """Mounted object stores and FAT have no hard links."""
-        existed = os.path.isdir(folder)
-        link = os.path.join(folder, temporary_name())
-        try:
-            with _temporary_beside(link) as (_, temporary):
-                try:
-                    os.link(temporary, link)
-                except OSError as error:
-                    if error.errno not in _NO_HARD_LINKS:
-                        raise
-                    self._without_links += (folder + "/",)
-                    return False
-                os.unlink(link)
-                return True
-        finally:
-            if not existed:
-                self.remove_empty_folder(folder)
+        nearest = folder
+        while not os.path.isdir(nearest):  # a job that then fails must leave no new folder
+            nearest = os.path.dirname(nearest)
+        link = os.path.join(nearest, temporary_name())
+        with _temporary_beside(link) as (_, temporary):
+            try:
+                os.link(temporary, link)
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                self._without_links += (folder + "/",)
+                return False
+            os.unlink(link)
+        return True
 
     def move(self, source: str, target: str) -> None:
         for last_try in (False, False, False, True):
@@ -97,7 +95,7 @@ class LocalBackend(Backend):
             except FileNotFoundError:  # the source, or else the target's folder
                 if last_try or not os.path.lexists(source):
                     raise
-                os.makedirs(os.path.dirname(target), exist_ok=True)
+                _make_folder(os.path.dirname(target))
         return None
 
     def delete(self, url: str) -> None:
@@ -112,17 +110,24 @@ def _info(path: str, status: os.stat_result) -> FileInfo:
     return FileInfo(path, status.st_size, status.st_mtime, is_dir=stat.S_ISDIR(status.st_mode))
 
 
+def _make_folder(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except (FileExistsError, FileNotFoundError):
+        # Unless a file is there, another process removed an empty folder meanwhile, and the caller retries.
+        if os.path.isfile(folder):
+            raise NotADirectoryError(errno.ENOTDIR, "a file is in the way of this folder", folder) from None
+
+
 @contextlib.contextmanager
 def _temporary_beside(path: str) -> Iterator[tuple[BinaryIO, str]]:
     folder = os.path.dirname(path)
     temporary = os.path.join(folder, temporary_name())
-    for last_try in (False, False, True):
+    for last_try in (False, False, False, True):
         try:
-            os.makedirs(folder, exist_ok=True)
+            _make_folder(folder)
             file = open(temporary, "xb")  # noqa: SIM115
             break
-        except FileExistsError:
-            raise NotADirectoryError(errno.ENOTDIR, "a file is in the way of this folder", folder) from None
         except FileNotFoundError:  # another process removed the folder while it was empty
             if last_try:
                 raise

@@ -1,0 +1,132 @@
+"""Finishing what a killed job left undone, and deleting what no reader needs."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from unischema.dataset.folder import MANIFESTS, REJECTS, RETIRED, STAGING, DatasetFolder
+from unischema.dataset.publish import publish
+from unischema.errors import CorruptDatasetError, UsageError
+from unischema.maintain.inventory import Inventory, Lifetime, Role, open_folder
+from unischema.maintain.verifying import Problem, folder_problems
+from unischema.maintain.versions import read_tags
+from unischema.storage import FileInfo, urls
+
+LEFTOVER_DAYS = 7
+"""How long files that no manifest names stay. A job trusts its staged parts for a day less."""
+_DAY = 86400
+
+
+@dataclass(frozen=True)
+class Repaired:
+    url: str
+    version: int
+    mended: list[Problem]
+    remaining: list[Problem]
+    """Stray files, which only a person can judge."""
+
+
+@dataclass(frozen=True)
+class Vacuumed:
+    url: str
+    dry_run: bool
+    files: list[str]
+    """What was deleted, or would be, relative to the folder."""
+    bytes: int
+    expired_versions: list[int]
+    """The versions that lost parts in this run."""
+
+
+def repair(url: urls.UrlLike, *, storage_options: Mapping[str, Any] | None = None) -> Repaired:
+    """Make the folder match the latest manifest. It deletes no data, and fails if a part is gone."""
+    folder = open_folder(url, storage_options)
+    if folder.resolve().layout == "adopted":
+        raise UsageError(
+            f"{folder} was adopted, so unischema only reads it. Use `unischema verify` to check it."
+        )
+    before = _survey(folder)
+    publish(folder)
+    after = _survey(folder) if before else []
+    mended = [problem for problem in before if problem not in after]
+    return Repaired(str(folder), folder.versions()[-1], mended, after)
+
+
+def vacuum(
+    url: urls.UrlLike,
+    *,
+    retain_days: float = 7,
+    dry_run: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Vacuumed:
+    """Delete the parts that a commit dropped over `retain_days` ago, unless a tagged version holds them."""
+    if (
+        isinstance(retain_days, bool)
+        or not isinstance(retain_days, int | float)
+        or not 0 <= retain_days < math.inf
+    ):
+        raise UsageError(f"retain_days must be a number of days, 0 or more, not {retain_days!r}.")
+    folder = open_folder(url, storage_options)
+    now = datetime.now(UTC).timestamp()
+    folder.resolve()
+    # Files before manifests: whatever is committed in between is then known to be in use.
+    files = list(folder.storage.walk(folder.url))
+    sizes = {file.url: file.size for file in files}
+    versions = folder.versions()
+    if lost := set(range(1, versions[-1])) - set(versions):
+        raise CorruptDatasetError(
+            "this manifest is missing, so vacuum can't tell which files are in use. Restore it from a copy.",
+            source=urls.redact(folder.manifest_url(min(lost))),
+        )
+    inventory = Inventory(folder, map(folder.read_manifest, versions))
+    tagged = set(read_tags(folder).values())
+
+    def has_expired(part: Lifetime) -> bool:
+        dropped = inventory.commit_times.get(part.last + 1)
+        if dropped is None or any(part.first <= version <= part.last for version in tagged):
+            return False
+        return retain_days == 0 or now - dropped.timestamp() >= retain_days * _DAY
+
+    def is_garbage(file: FileInfo) -> bool:
+        role = inventory.role(file)
+        if role is Role.PART:
+            part = inventory.parts[file.url]
+            if file.url == folder.path(part.path):  # what is visible is for publishing to retire
+                return False
+            # An object store moves by copying, so a killed publisher may leave the staged original.
+            copied = (
+                file.url == folder.staged_url(part.path) and sizes.get(folder.path(part.path)) == file.size
+            )
+            return copied or has_expired(part)
+        return role is Role.LEFTOVER and file.mtime is not None and now - file.mtime > LEFTOVER_DAYS * _DAY
+
+    garbage = list(filter(is_garbage, files))
+    if not dry_run:
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(folder.storage.delete, (file.url for file in garbage)))
+        _remove_empty_folders(folder)
+    parts = (inventory.parts[file.url] for file in garbage if file.url in inventory.parts)
+    spans = {(part.first, part.last) for part in parts if has_expired(part)}
+    return Vacuumed(
+        str(folder),
+        dry_run,
+        [urls.relative(file.url, folder.url) for file in garbage],
+        sum(file.size for file in garbage),
+        sorted({version for first, last in spans for version in range(first, last + 1)}),
+    )
+
+
+def _survey(folder: DatasetFolder) -> list[Problem]:
+    files = list(folder.storage.walk(folder.url))
+    versions = folder.versions()
+    latest = folder.read_manifest(versions[-1])
+    inventory = Inventory(folder, map(folder.read_manifest, versions))
+    return folder_problems(inventory, latest, files)
+
+
+def _remove_empty_folders(folder: DatasetFolder) -> None:
+    jobs = [entry.url for entry in folder.storage.children(folder.path(STAGING)) if entry.is_dir]
+    for url in (*jobs, *map(folder.path, (STAGING, RETIRED, REJECTS)), folder.path(MANIFESTS, "tags")):
+        folder.storage.remove_empty_folder(url)

@@ -1,0 +1,80 @@
+"""What each file in a dataset's folder is, going by all the manifests."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from unischema.dataset.folder import (
+    COMMON_METADATA,
+    MANIFEST_NAME,
+    MANIFESTS,
+    REJECTS,
+    STAGING,
+    SUCCESS,
+    DatasetFolder,
+)
+from unischema.dataset.manifest import Manifest
+from unischema.storage import FileInfo, Storage, urls
+from unischema.storage.backend import TEMPORARY_NAME
+
+
+def open_folder(url: urls.UrlLike, storage_options: Mapping[str, Any] | None) -> DatasetFolder:
+    return DatasetFolder(urls.normalize(url), Storage(storage_options))
+
+
+class Role(enum.Enum):
+    PART = enum.auto()
+    """A part of some version: staged, live or retired."""
+    RECORD = enum.auto()
+    """A manifest, a file that one names, a tag or a marker."""
+    LEFTOVER = enum.auto()
+    """Written by a job but named by no manifest. The job may still be running."""
+    FOREIGN = enum.auto()
+
+
+@dataclass(slots=True)
+class Lifetime:
+    """The versions that hold a part, which are always consecutive."""
+
+    path: str
+    first: int
+    last: int
+
+
+class Inventory:
+    def __init__(self, folder: DatasetFolder, manifests: Iterable[Manifest]) -> None:
+        """`manifests` come oldest first, and are not kept."""
+        self.folder = folder
+        self.commit_times: dict[int, datetime] = {}
+        self.parts: dict[str, Lifetime] = {}
+        """By each URL at which a part may lie."""
+        self._records = {folder.path(SUCCESS), folder.path(COMMON_METADATA)}
+        lifetimes: dict[str, Lifetime] = {}
+        for manifest in manifests:
+            self.commit_times[manifest.version] = manifest.time
+            for part in manifest.parts:
+                if part.path not in lifetimes:
+                    lifetimes[part.path] = Lifetime(part.path, manifest.version, manifest.version)
+                lifetimes[part.path].last = manifest.version
+            blocks = [*manifest.ledger, *(part.index for part in manifest.parts if part.index)]
+            self._records.update(folder.path(MANIFESTS, name) for name in {block.file for block in blocks})
+            if manifest.job.rejects_file:
+                self._records.add(folder.path(REJECTS, urls.basename(manifest.job.rejects_file)))
+        for path, lifetime in lifetimes.items():
+            self.parts[folder.path(path)] = lifetime
+            if staged := folder.staged_url(path):
+                self.parts[staged] = self.parts[folder.retired_url(path)] = lifetime
+
+    def role(self, file: FileInfo) -> Role:
+        top, *below = urls.relative(file.url, self.folder.url).split("/")
+        if file.url in self.parts:
+            return Role.PART
+        if TEMPORARY_NAME.fullmatch(urls.basename(file.url)):
+            return Role.LEFTOVER
+        if file.url in self._records:
+            return Role.RECORD
+        if top == MANIFESTS and below and (len(below) > 1 or MANIFEST_NAME.fullmatch(below[0])):
+            return Role.RECORD
+        return Role.LEFTOVER if below and top in (STAGING, MANIFESTS, REJECTS) else Role.FOREIGN
