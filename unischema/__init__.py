@@ -20,6 +20,7 @@ _EXPORTS = {
     "make_reader": "unischema.read",
     "make_tensor": "unischema.adapters.tensorflow",
     "materialize": "unischema.write",
+    "run_job": "unischema.cli.jobs",
     "open": "unischema.storage.streams",
     "open_dataset": "unischema.read",
 }

@@ -9,7 +9,6 @@ from unischema.dataset.checksums import checksum
 from unischema.dataset.folder import MANIFESTS, DatasetFolder
 from unischema.dataset.manifest import Block, Manifest, Part
 from unischema.errors import CommitUnknownError, NotFoundError, StorageError, UsageError
-from unischema.storage import urls
 
 RETRY_DELAYS = (0.0, 0.1, 0.5, 2.0)
 
@@ -19,8 +18,6 @@ def new_attempt() -> str:
 
 
 def check_can_commit(folder: DatasetFolder, single_writer: bool) -> None:
-    if urls.is_http(folder.url):
-        raise UsageError(f"{folder} can't be written. Use a local path, or an s3, hdfs, gs or abfs URL.")
     if not single_writer and not folder.storage.has_exclusive_create(folder.url):
         raise UsageError(
             f"The store of {folder} can't create a file only if it is absent, so two writers could lose each "

@@ -1,7 +1,6 @@
 """Rewriting a dataset's rows into fewer, larger parts, as a new version."""
 
 from unischema import sources
-from unischema.dataset.commit import check_can_commit
 from unischema.dataset.folder import DatasetFolder
 from unischema.sources.base import Engine
 from unischema.storage import Storage
@@ -15,7 +14,6 @@ from unischema.write.run import JobRun
 def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
     """The class maps, the ledger and the fingerprint carry over, so the next append adds nothing twice."""
     folder = DatasetFolder(output.url, storage)
-    check_can_commit(folder, output.single_writer)
     parent = current_version(folder, "append") or folder.resolve()
     source = sources.DatasetSource(folder.url, version=parent.version)
     (listing,) = source.discover(storage)

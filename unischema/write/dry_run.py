@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from unischema.dataset.commit import new_attempt
+from unischema.dataset.commit import check_can_commit
 from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.manifest import JobRecord
 from unischema.errors import DataError
 from unischema.sources.base import Engine, Ignored, Item, ReadContext, SampleBatch
 from unischema.sources.mapping.mapper import Mapper
 from unischema.storage import Storage, urls
+from unischema.storage.backend import temporary_name
 from unischema.write.encode import Encoder
 from unischema.write.job import Job
 from unischema.write.plan import dataset_folder, no_samples
@@ -26,7 +27,7 @@ def dry_run(job: Job, storage: Storage, engine: Engine) -> JobResult:
     results = []
     for listing in planner.listings:
         plan = planner.choose_inputs(dataset_folder(job, listing, storage), listing)
-        _check_permission(plan.folder)
+        _check_permission(plan.folder, job.output.single_writer)
         if not plan.inputs:
             results.append(DatasetResult.of(plan.folder.url, "unchanged", plan.parent))
             continue
@@ -76,14 +77,15 @@ def _first_samples(items: Iterable[Item]) -> Iterator[Item]:
             return
 
 
-def _check_permission(folder: DatasetFolder) -> None:
+def _check_permission(folder: DatasetFolder, single_writer: bool) -> None:
     storage, missing, url = folder.storage, [], folder.url
     while urls.parent(url).count("/") > (0 if url.startswith("/") else 2) and not storage.exists(url):
         missing.append(url)
         url = urls.parent(url)
-    probe = folder.path(f".unischema-{new_attempt()}.tmp")
+    probe = folder.path(temporary_name())
     with contextlib.ExitStack() as undo:
         for made in reversed(missing):
             undo.callback(storage.remove_empty_folder, made)
         storage.write(probe, b"probe")
         storage.delete(probe)
+        check_can_commit(folder, single_writer)

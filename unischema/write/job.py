@@ -13,6 +13,7 @@ from unischema.errors import SchemaError, UsageError
 from unischema.options import check_choice, check_count
 from unischema.schema import Unischema
 from unischema.sources.base import Source
+from unischema.storage import urls
 
 MODES = ("create", "append", "overwrite")
 DEFAULT_ROW_GROUP_MB = 4
@@ -32,6 +33,10 @@ class Output:
 
     def __post_init__(self) -> None:
         check_choice(self.mode, MODES, "mode")
+        if urls.is_http(self.url):
+            raise UsageError(
+                "A web server can't be the output. Use a local path, or an s3, hdfs, gs or abfs URL."
+            )
         if self.row_group_mb is not None and self.row_group_rows is not None:
             raise UsageError("Give row_group_mb or row_group_rows, not both.")
         size = self.row_group_mb

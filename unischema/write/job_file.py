@@ -1,6 +1,6 @@
 """Job files, and the overrides that a command line gives them."""
 
-import copy
+import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from typing import Any
 from unischema.errors import DataError, UsageError
 from unischema.options import check_keys, from_mapping, import_object
 from unischema.schema.unischema import as_schema
+from unischema.sources.base import Source
 from unischema.sources.registry import source_from_mapping
 from unischema.storage import Storage, urls
 from unischema.text import parse_yaml
@@ -49,6 +50,9 @@ def job_from_mapping(document: Any, folder: str, overrides: Overrides) -> Job:
     """A job from a job file's content. Its relative paths, and its modules, are looked for in `folder`."""
     if not isinstance(document, Mapping):
         raise UsageError("a job file is a YAML mapping with the keys source, schema and output.")
+    source = document.get("source")
+    if isinstance(source, Source):  # from a job script
+        document = {**document, "source": _options_of(source)}
     document = _overridden(document, overrides)
     check_keys(document, _KEYS, "the job")
     for key in ("source", "output"):
@@ -63,8 +67,14 @@ def job_from_mapping(document: Any, folder: str, overrides: Overrides) -> Job:
     output = from_mapping(Output, {"url": output} if isinstance(output, str) else output, "output")
     if not isinstance(options := document.get("storage_options") or {}, Mapping):
         raise UsageError("storage_options must be a mapping of keys to values.")
+    section = document["source"]
+    source = (
+        from_mapping(type(source), section, "source")
+        if isinstance(source, Source)
+        else source_from_mapping(section)
+    )
     return Job(
-        source_from_mapping(document["source"]).based_at(folder),
+        source.based_at(folder),
         None if schema is None else as_schema(schema),
         replace(output, url=urls.normalize(output.url, folder)),
         RejectBudget.parse(document.get("max_rejects") or 0),
@@ -72,8 +82,12 @@ def job_from_mapping(document: Any, folder: str, overrides: Overrides) -> Job:
     )
 
 
+def _options_of(source: Source) -> dict[str, Any]:
+    return {option.name: getattr(source, option.name) for option in dataclasses.fields(source) if option.init}
+
+
 def _overridden(original: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
-    document = {key: copy.deepcopy(value) for key, value in original.items()}
+    document = dict(original)
     if isinstance(document.get("output"), str):
         document["output"] = {"url": document["output"]}
     for setting in overrides.settings:
@@ -98,9 +112,8 @@ def _overridden(original: Mapping[str, Any], overrides: Overrides) -> dict[str, 
 def _set(document: dict[str, Any], dotted: str, value: Any) -> None:
     *parents, last = dotted.split(".")
     for key in parents:
-        if document.get(key) is None:
-            document[key] = {}
-        elif not isinstance(document[key], dict):
+        if not isinstance(document.get(key) or {}, Mapping):
             raise UsageError(f"{dotted} can't be set, because {key} isn't a mapping. Set {key} as a whole.")
+        document[key] = dict(document.get(key) or {})
         document = document[key]
     document[last] = value

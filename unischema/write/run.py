@@ -31,7 +31,6 @@ _REJECTS_SHOWN = 3
 def make_planner(job: Job, storage: Storage, engine: Engine) -> Planner:
     """Check the job and list its source."""
     root = DatasetFolder(job.output.url, storage)
-    check_can_commit(root, job.output.single_writer)
     schema = job.schema or job.source.default_schema(storage)
     if schema is None:
         raise UsageError("The job has no `schema`. Declare one: `unischema init SOURCE` proposes it.")
@@ -94,6 +93,7 @@ class JobRun:
         )
 
     def _with_splits(self, plan: Plan) -> Plan:
+        check_can_commit(plan.folder, self._job.output.single_writer)
         splits = self._job.source.plan(plan.inputs, self._storage, self._engine)
         plan = dataclasses.replace(plan, splits=splits)
         return dataclasses.replace(plan, job_id=job_id(plan, self._job))

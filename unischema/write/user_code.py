@@ -36,6 +36,13 @@ def users_files() -> dict[str, Path]:
     return files
 
 
+def modules_beside(job: Path) -> dict[str, Path]:
+    """The modules and packages in a job's folder, for a driver that runs elsewhere."""
+    packages = [each.parent for each in job.parent.glob("*/__init__.py") if each.parent.name != "unischema"]
+    files = [*job.parent.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
+    return {file.relative_to(job.parent).as_posix(): file for file in files}
+
+
 def package_files() -> dict[str, Path]:
     """This package's own files. Empty when it already runs from an archive."""
     files = [path for path in _OWN_PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from unischema.dataset.commit import new_attempt
 from unischema.errors import MissingDependencyError, NotFoundError, UsageError
 from unischema.storage import Storage, urls
+from unischema.storage.backend import temporary_name
 from unischema.write import user_code
 
 _PACKAGES = {
@@ -81,6 +81,6 @@ def _check_access(storage: Storage, seen_by_driver: list[str], output: str, _: A
                 "that they share: S3, HDFS, or a disk mounted at one path on every node."
             ) from None
     if output in seen_by_driver:
-        probe = urls.join(output, f".unischema-{new_attempt()}.tmp")
+        probe = urls.join(output, temporary_name())
         storage.write(probe, b"probe")
         storage.delete(probe)

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# tests/run.sh [pytest options]         the quick suite
+# tests/run.sh --all [pytest options]   also the suites that need services, PyTorch or the old stack
+set -euo pipefail
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../scripts/environment.sh"
+cd "$checkout"
+
+needs_services="cluster or minio or hdfs or airflow or kafka or carbon"
+beyond_quick="slow or spark or torch or petastorm or $needs_services"
+current=(-c constraints/current.txt -e ".[spark,s3,hdfs,io,kafka,carbon]" -r tests/requirements/base.txt)
+
+if [ "${1:-}" != --all ]; then
+  ensure_environment .venv quick "${current[@]}"
+  exec .venv/bin/python -m pytest -q -n 2 --dist loadfile -m "not ($beyond_quick)" "$@"
+fi
+shift
+
+ensure_environment .venv all "${current[@]}" torch
+PREFERRED_PYTHON=python3.11 ensure_environment .venv-old all \
+  -c constraints/old.txt -e ".[petastorm]" -r tests/requirements/old.txt
+
+status=0
+echo "== The current stack"
+.venv/bin/python -m pytest -q -n 2 --dist loadfile -m "not petastorm" "$@" || status=1
+echo "== The old stack: the core suite, Spark 3.5 and stock Petastorm"
+core=(tests/{schema,dataset,write,read,sources,maintain,adapters})
+.venv-old/bin/python -m pytest -q -n 2 --dist loadfile -m "petastorm or not (slow or torch or $needs_services)" \
+  "${core[@]}" "$@" || status=1
+exit $status

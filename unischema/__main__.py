@@ -1,0 +1,5 @@
+import sys
+
+from unischema.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,103 @@
+"""What all commands share: logs and progress on stderr, results on stdout, and exit codes."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from unischema.errors import UnischemaError
+
+Dataset = Annotated[
+    str, typer.Argument(metavar="DATASET", help="A dataset's path or URL.", show_default=False)
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone, on stdout.")]
+Version = Annotated[str | None, typer.Option("--version", help="A version's number or tag; else the latest.")]
+
+
+def new_app(description: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def run_app(app: typer.Typer, argv: Sequence[str] | None, name: str | None = None) -> int:
+    """Run a command line and return its exit code. Our errors become one message, with no traceback."""
+    try:
+        with _logs_on_stderr():
+            app(None if argv is None else list(argv), prog_name=name)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except UnischemaError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 0
+
+
+class _StderrHandler(logging.Handler):
+    """Looks stderr up at each line, as a progress bar stands in for it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(),
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+@contextlib.contextmanager
+def _logs_on_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("unischema"), _StderrHandler()
+    before = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "tasks", progress.TimeElapsedColumn())
+    with progress.Progress(label, *columns, console=Console(stderr=True), refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done)
+        bar.update(task, completed=total)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def human_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.95:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def print_table(rows: Sequence[Sequence[Any]], indent: str = "") -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+        )

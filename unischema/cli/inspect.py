@@ -1,0 +1,129 @@
+"""The commands that look at a dataset."""
+
+import base64
+import itertools
+import math
+import reprlib
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from unischema.cli.console import Dataset, Json, Version, human_bytes, print_json, print_table
+from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.manifest import FORMAT_VERSION
+from unischema.dataset.opening import open_table
+from unischema.storage import Storage, urls
+
+_CLASSES_SHOWN = 30
+_ELEMENTS_SHOWN = 8
+
+
+def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> None:
+    """Show a dataset's size, schema and class counts."""
+    facts = _facts(urls.normalize(dataset), version)
+    if as_json:
+        print_json(facts)
+        return
+    print(facts["url"])
+    if facts["version"] is not None:
+        print(
+            f"Version {facts['version']}, by {facts['operation']} at {facts['time'][:19].replace('T', ' ')} UTC"
+        )
+    print(
+        f"{facts['rows']:,} rows, {human_bytes(facts['bytes'])}; "
+        f"parts: {facts['parts']:,}, row groups: {facts['row_groups']:,}"
+    )
+    print(f"\nSchema {facts['schema']['name']}")
+    print_table([_field_row(field) for field in facts["schema"]["fields"]], "  ")
+    for name, classes in facts["classes"].items():
+        print(f"\nClasses of {name}")
+        shown = [(each["id"], each["name"], f"{each['rows']:,}") for each in classes[:_CLASSES_SHOWN]]
+        print_table([("id", "name", "count"), *shown], "  ")
+        if len(classes) > len(shown):
+            print(f"  and {len(classes) - len(shown):,} more, which --json lists")
+
+
+def _facts(url: str, version: str | None) -> dict[str, Any]:
+    storage = Storage()
+    table = open_table(url, storage, version=version)
+    facts = {
+        "url": urls.redact(table.url),
+        "version": table.version,
+        "rows": int(table.num_rows),
+        "bytes": int(table.group_bytes.sum()),
+        "parts": len(table.files),
+        "row_groups": len(table.group_rows),
+        "schema": table.schema.to_json(),
+        "classes": {},
+    }
+    if table.version is None:
+        return facts
+    manifest = DatasetFolder(table.url, storage).resolve(table.version)
+    return facts | {
+        "bytes": manifest.size,
+        "dataset_id": manifest.dataset_id,
+        "format_version": FORMAT_VERSION,
+        "layout": manifest.layout,
+        "operation": manifest.operation,
+        "time": manifest.time.isoformat(),
+        "classes": {
+            field: [
+                {"id": class_id, "name": name, "rows": manifest.class_counts[field][class_id]}
+                for name, class_id in classes.ids.items()
+            ]
+            for field, classes in manifest.classes.items()
+        },
+    }
+
+
+def _field_row(field: dict[str, Any]) -> list[Any]:
+    shape = tuple(field["shape"]) or ""
+    return [field["name"], field["dtype"], shape, field.get("codec", ""), "nullable" * field["nullable"]]
+
+
+def head(
+    dataset: Dataset,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many.")] = 5,
+    fields: Annotated[
+        list[str] | None, typer.Option("--field", "-f", help="A name or pattern. Repeatable.")
+    ] = None,
+    version: Version = None,
+    as_json: Json = False,
+) -> None:
+    """Show a dataset's first rows."""
+    from unischema.read import open_dataset
+
+    opened = open_dataset(dataset, version=version, schema_fields=fields or None)
+    names = list(opened.schema.fields)
+    first = [opened[row] for row in range(min(rows, len(opened)))]
+    if as_json:
+        print_json({"rows": [dict(zip(names, map(_plain, row), strict=True)) for row in first]})
+    else:
+        classes = [opened.classes.get(name, {}) for name in names]
+        print_table(
+            [names, *(list(itertools.starmap(_brief, zip(row, classes, strict=True))) for row in first)]
+        )
+
+
+def _brief(value: Any, classes: dict[int, str]) -> str:
+    if isinstance(value, np.ndarray):
+        return str(_plain(value)) if value.size <= _ELEMENTS_SHOWN else f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, np.integer) and classes.get(int(value), str(value)) != str(value):
+        return f"{value} ({classes[int(value)]})"
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 60
+    return shortener.repr(value) if isinstance(value, str | bytes) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """A value that strict JSON can hold."""
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype.kind in "biu" else [_plain(each) for each in value]
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return str(value)

@@ -1,0 +1,37 @@
+"""The `unischema` command."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from unischema._version import __version__
+
+# A command's name, and the module of unischema.cli whose function of that name it is.
+_COMMANDS = {
+    "materialize": "jobs",
+    "compact": "jobs",
+    "info": "inspect",
+    "head": "inspect",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] == ["tar"]:  # these run in pipes, where start-up time counts
+        from unischema.cli import tar
+
+        return tar.main(arguments[1:])
+    if arguments == ["--version"]:
+        print(f"unischema {__version__}")
+        return 0
+    from unischema.cli.console import new_app, run_app
+
+    app = new_app(
+        "Turn MNIST files, tar shards and image folders into Parquet datasets, and look after them."
+    )
+    app.callback()(lambda: None)
+    for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
+        module = import_module(f"unischema.cli.{_COMMANDS[name]}")
+        app.command(name)(getattr(module, name.replace("-", "_")))
+    app.command("tar", help="Split, sort, shuffle, filter and convert tar shards.")(lambda: main(["tar"]))
+    return run_app(app, arguments or ["--help"], "unischema")
