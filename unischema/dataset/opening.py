@@ -1,0 +1,145 @@
+"""Telling what a URL holds, and opening it as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from unischema.dataset.folder import COMMON_METADATA, MANIFEST_NAME, MANIFESTS, DatasetFolder
+from unischema.dataset.table import Table
+from unischema.dataset.version_table import VersionTable
+from unischema.errors import NotFoundError, UsageError
+from unischema.options import check_choice, check_count
+from unischema.schema import Unischema
+from unischema.storage import Storage, urls
+from unischema.storage.backend import FileInfo
+
+_FORMATS = ("parquet", "petastorm", "carbon", "carbondata")
+
+
+def open_table(
+    dataset_url: urls.UrlLike | Sequence[urls.UrlLike],
+    storage: Storage,
+    version: int | str | None = None,
+    data_format: str | None = None,
+    usage: str | None = None,
+) -> Table:
+    """Open a dataset, a manifest, a `.manifest` list, a Parquet or CarbonData folder or file, or a list of files.
+
+    `usage` keeps only those lines of a `.manifest`.
+    """
+    if data_format is not None:
+        check_choice(data_format, _FORMATS, "data_format")
+    if version is not None and not isinstance(version, str):
+        check_count(version, "version")
+    given = list(dataset_url) if isinstance(dataset_url, list | tuple) and dataset_url else [dataset_url]
+    places = [urls.normalize(url) for url in given]  # type: ignore[arg-type]
+    url = places[0]
+    listed = len(places) == 1 and urls.basename(url).lower().endswith((".manifest", ".manifest.gz"))
+    if usage is not None and not listed:
+        raise UsageError(
+            f"usage picks lines of a .manifest file, which {urls.redact(url)} isn't. Leave it out."
+        )
+    if len(places) == 1 and not listed and (table := _open_ours(url, storage, version)):
+        _check_format(url, "parquet", data_format)
+        return table
+
+    from unischema.dataset import foreign_files
+
+    if listed:
+        files = foreign_files.files_in_list(storage, url, usage)
+    elif len(places) > 1:
+        for place in places:
+            if DatasetFolder(place, storage).versions():
+                raise UsageError(
+                    f"{urls.redact(place)} is a dataset, and a list may name only files and plain folders. "
+                    "To mix datasets, use WeightedSamplingReader."
+                )
+        files = foreign_files.named_files(storage, places)
+    else:
+        files = _files_at(url, storage)
+    if version is not None:
+        raise UsageError(f"{urls.redact(url)} isn't a unischema dataset, so it has no version {version!r}.")
+    return _open_files(
+        url if listed or len(places) == 1 else _common_folder(places), storage, files, data_format
+    )
+
+
+def _open_ours(url: str, storage: Storage, version: int | str | None) -> Table | None:
+    name = urls.basename(url)
+    if (match := MANIFEST_NAME.fullmatch(name)) and urls.basename(urls.parent(url)) == MANIFESTS:
+        folder = DatasetFolder(urls.parent(urls.parent(url)), storage)
+        manifest = folder.resolve(int(match[1]) if version is None else version)
+        if manifest.version != int(match[1]):
+            raise UsageError(
+                f"{urls.redact(url)} isn't version {version!r}. Give the dataset's folder instead."
+            )
+        return VersionTable(folder, manifest)
+    folder = DatasetFolder(url, storage)
+    if versions := folder.versions():
+        return VersionTable(folder, folder.resolve(versions[-1] if version is None else version))
+    return None
+
+
+def _files_at(url: str, storage: Storage) -> list[FileInfo]:
+    from unischema.dataset.foreign_files import files_in_folder
+
+    try:
+        entry = storage.stat(url)
+    except NotFoundError:
+        raise NotFoundError(
+            f"There is no dataset at {urls.redact(url)}. Check the path, or run the job that writes it."
+        ) from None
+    files = files_in_folder(storage, url) if entry.is_dir else [entry]
+    if not files:
+        raise NotFoundError(
+            f"There is no dataset at {urls.redact(url)}: it holds no manifest, Parquet or CarbonData file. "
+            "Check the path, or write a dataset from these files: `unischema init` proposes a job."
+        )
+    return files
+
+
+def _open_files(url: str, storage: Storage, files: list[FileInfo], data_format: str | None) -> Table:
+    from unischema.dataset.foreign import ParquetFiles
+    from unischema.dataset.foreign_files import CARBON_SUFFIX
+
+    carbon = [file for file in files if urls.basename(file.url).lower().endswith(CARBON_SUFFIX)]
+    if 0 < len(carbon) < len(files):
+        if data_format is None:
+            raise UsageError(
+                f"{urls.redact(url)} has both Parquet and CarbonData files. Choose with data_format."
+            )
+        files = carbon if data_format.startswith("carbon") else [file for file in files if file not in carbon]
+    _check_format(url, "carbon" if files == carbon else "parquet", data_format)
+    if files == carbon:
+        from unischema.dataset.carbon import open_carbon
+
+        return open_carbon(url, storage, files)
+    return ParquetFiles(url, storage, files, _petastorm_schema(storage, files[0]))
+
+
+def _petastorm_schema(storage: Storage, file: FileInfo) -> Unischema | None:
+    """The schema in the `_common_metadata` beside a data file, or above its partition folders."""
+    folder = urls.parent(file.url)
+    while not storage.exists(urls.join(folder, COMMON_METADATA)):
+        if "=" not in urls.basename(folder):
+            return None
+        folder = urls.parent(folder)
+    from unischema.dataset.petastorm_schema import stored_schema
+
+    return stored_schema(storage, folder)
+
+
+def _common_folder(places: list[str]) -> str:
+    folder = urls.parent(places[0])
+    while folder.count("/") > 2 * ("://" in folder) and folder != "/":
+        if all(place.startswith(folder + "/") for place in places) and "=" not in urls.basename(folder):
+            break
+        folder = urls.parent(folder)
+    return folder
+
+
+def _check_format(url: str, found: str, data_format: str | None) -> None:
+    if data_format is not None and data_format.startswith("carbon") != (found == "carbon"):
+        raise UsageError(
+            f"data_format is {data_format!r}, but {urls.redact(url)} holds {found} files. Leave data_format out."
+        )

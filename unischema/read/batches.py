@@ -1,0 +1,71 @@
+"""Small operations on batches: arrays with one row along the first axis, masked if their field is nullable."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unischema.schema import UnischemaField
+from unischema.schema.columns import aligned_empty
+
+_OBJECT_BYTES = 64
+
+
+def empty_batch(field: UnischemaField, rows: int) -> NDArray[Any]:
+    if not field.is_fixed_shape:
+        return np.empty(rows, object)
+    return aligned_empty((rows, *field.fixed_shape), field.array_dtype)
+
+
+def row_bytes(field: UnischemaField) -> int:
+    """What one decoded value takes, as far as the schema tells."""
+    dtype = field.array_dtype
+    return math.prod(field.fixed_shape) * (_OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
+
+
+def null_rows(batch: NDArray[Any]) -> NDArray[np.bool_]:
+    if not isinstance(batch, np.ma.MaskedArray):
+        return np.zeros(len(batch), np.bool_)
+    return np.asarray(np.ma.getmaskarray(batch).any(axis=tuple(range(1, batch.ndim))))
+
+
+def masked(values: NDArray[Any], nulls: NDArray[np.bool_]) -> NDArray[Any]:
+    mask = np.zeros(values.shape, np.bool_)
+    mask[nulls] = True
+    return np.ma.MaskedArray(values, mask)
+
+
+def is_masked(batch: NDArray[Any]) -> bool:
+    # Plain arrays come first, so that reading them never imports numpy.ma.
+    return type(batch) is not np.ndarray and isinstance(batch, np.ma.MaskedArray)
+
+
+def as_rows(batch: NDArray[Any]) -> Sequence[Any]:
+    """Each row's value, with None for a null."""
+    if not is_masked(batch):
+        return list(batch)
+    return [
+        None if null else value
+        for value, null in zip(np.asarray(batch), null_rows(batch).tolist(), strict=True)
+    ]
+
+
+def take(batch: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """Some rows, in a new aligned batch."""
+    taken = aligned_empty((len(rows), *batch.shape[1:]), batch.dtype)
+    np.take(np.asarray(batch), rows, axis=0, out=taken, mode="clip")  # the default mode copies twice
+    return masked(taken, null_rows(batch)[rows]) if is_masked(batch) else taken
+
+
+def concatenate(batches: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """A new aligned batch."""
+    first = batches[0]
+    joined = aligned_empty((sum(map(len, batches)), *first.shape[1:]), first.dtype)
+    np.concatenate([np.asarray(batch) for batch in batches], out=joined)
+    return (
+        masked(joined, np.concatenate([null_rows(batch) for batch in batches]))
+        if is_masked(first)
+        else joined
+    )

@@ -1,0 +1,21 @@
+"""Reading through a file system object that the caller made."""
+
+from typing import Any
+
+import fsspec
+import pyarrow.fs
+from fsspec.implementations.arrow import ArrowFSWrapper
+
+from unischema.errors import UsageError
+from unischema.storage.generic import FsspecBackend
+
+
+class GivenFilesystem(FsspecBackend):
+    def __init__(self, filesystem: Any) -> None:
+        if isinstance(filesystem, pyarrow.fs.FileSystem):
+            filesystem = ArrowFSWrapper(filesystem, skip_instance_cache=True)
+        if not isinstance(filesystem, fsspec.AbstractFileSystem):
+            raise UsageError(
+                f"filesystem must be one of fsspec's or pyarrow's, not a {type(filesystem).__name__}."
+            )
+        self._fs = filesystem

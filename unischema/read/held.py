@@ -1,0 +1,188 @@
+"""A window's rows in memory, and picking rows from them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.dataset.table import Table
+from unischema.errors import DataError
+from unischema.read import batches
+from unischema.read.order import EpochOrder, Window
+from unischema.read.selection import Selection
+from unischema.read.tasks import Task
+from unischema.schema import UnischemaField, columns
+from unischema.schema.ndarray_codec import NdarrayCodec
+
+ReadGroup = Callable[[int], Mapping[str, pa.Array]]
+
+
+@dataclass(slots=True)
+class Rows:
+    """Rows on their way to a decoder."""
+
+    row_ids: NDArray[np.int64]
+    dense: dict[str, NDArray[Any]]
+    encoded: dict[str, pa.Array]
+
+    @staticmethod
+    def joined(parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        return Rows(
+            np.concatenate([part.row_ids for part in parts]),
+            {name: batches.concatenate([part.dense[name] for part in parts]) for name in parts[0].dense},
+            {name: _concatenate([part.encoded[name] for part in parts]) for name in parts[0].encoded},
+        )
+
+
+class _DenseColumn:
+    """Values that take no more room decoded, and so are decoded on arrival, a row group at a time."""
+
+    def __init__(self, field: UnischemaField, rows: int) -> None:
+        self._field = field
+        self._values = batches.empty_batch(field, rows)
+        self._nulls = np.zeros(rows, np.bool_) if field.nullable else None
+
+    def put(self, start: int, column: pa.Array) -> None:
+        field, place = self._field, slice(start, start + len(column))
+        codec = field.stored_codec
+        try:
+            view = codec.view(field, column) if isinstance(codec, NdarrayCodec) else None
+        except DataError as error:
+            raise error.at(field=field.name) from None
+        self._values[place] = np.asarray(field.decode_column(column)) if view is None else view
+        if self._nulls is not None:
+            self._nulls[place] = columns.null_mask(column)
+
+    def take(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        values = batches.take(self._values, rows)
+        return values if self._nulls is None else batches.masked(values, self._nulls[rows])
+
+
+class _EncodedColumn:
+    """Cells that stay in their row groups' arrays until a batch needs them."""
+
+    def __init__(self, starts: Sequence[int]) -> None:
+        self._starts = np.array(starts)
+        self._arrays: dict[int, pa.Array] = {}
+        self._data: dict[int, memoryview] = {}
+        self._bounds = np.empty((starts[-1], 2), np.int64)
+        self._nulls = np.zeros(starts[-1], np.bool_)
+
+    def put(self, start: int, column: pa.Array) -> None:
+        self._arrays[start] = column
+        if pa.types.is_binary(column.type):
+            place, offsets = slice(start, start + len(column)), columns.offsets(column)
+            self._data[start] = columns.binary_data(column).data
+            self._bounds[place, 0], self._bounds[place, 1] = offsets[:-1], offsets[1:]
+            self._nulls[place] = columns.null_mask(column)
+
+    def take(self, rows: NDArray[np.int64]) -> pa.Array:
+        starts = self._starts[np.searchsorted(self._starts, rows, "right") - 1]
+        return self._take_cells(rows, starts) if self._data else self._take_lists(rows, starts)
+
+    def _take_cells(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> pa.Array:
+        """Arrow's own `take` would first copy all the row groups into one."""
+        bounds, nulls = self._bounds[rows], self._nulls[rows]
+        cells = zip(starts.tolist(), bounds.tolist(), strict=True)
+        data = b"".join([self._data[start][first:last] for start, (first, last) in cells])
+        large = len(data) >= 1 << 31
+        offsets = np.zeros(len(rows) + 1, np.int64 if large else np.int32)
+        np.cumsum(bounds[:, 1] - bounds[:, 0], out=offsets[1:])
+        validity = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls.any() else None
+        buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary() if large else pa.binary(), len(rows), buffers)
+
+    def _take_lists(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> pa.Array:
+        order = np.argsort(rows, kind="stable")
+        runs = np.split(order, np.flatnonzero(np.diff(starts[order])) + 1)
+        parts = [take_rows(self._arrays[int(starts[run[0]])], rows[run] - starts[run]) for run in runs]
+        return take_rows(_concatenate(parts), np.argsort(order))
+
+
+def take_rows(column: pa.Array, rows: NDArray[np.int64] | None) -> pa.Array:
+    return column if rows is None else column.take(columns.from_numpy(rows))
+
+
+def _concatenate(parts: Sequence[pa.Array]) -> pa.Array:
+    if sum(part.nbytes for part in parts) >= 1 << 31 and not pa.types.is_list(parts[0].type):
+        parts = [part.cast(pa.large_binary()) for part in parts]
+    return pa.concat_arrays(parts)
+
+
+class HeldRows:
+    """Chosen rows of some row groups, numbered through in that order."""
+
+    def __init__(
+        self,
+        table: Table,
+        chosen: Sequence[tuple[int, NDArray[np.int64] | None]],
+        dense: Sequence[UnischemaField],
+        encoded: Sequence[str],
+    ) -> None:
+        """`chosen` holds row groups with their rows, or with None for all of them."""
+        self._table, self._chosen = table, chosen
+        sizes = (int(table.group_rows[group]) if rows is None else len(rows) for group, rows in chosen)
+        self.starts = [0, *itertools.accumulate(sizes)]
+        self._row_ids = np.empty(self.starts[-1], np.int64)
+        self._dense = {field.name: _DenseColumn(field, self.starts[-1]) for field in dense}
+        self._encoded = {name: _EncodedColumn(self.starts) for name in encoded}
+
+    def load(self, number: int, read: ReadGroup) -> None:
+        """Fetch one of the row groups. Threads may each load another."""
+        (group, rows), start, stop = self._chosen[number], *self.starts[number : number + 2]
+        first = self._table.group_starts[group]
+        self._row_ids[start:stop] = first + (np.arange(stop - start) if rows is None else rows)
+        try:
+            for name, column in read(group).items():
+                (self._dense.get(name) or self._encoded[name]).put(start, take_rows(column, rows))
+        except DataError as error:
+            raise error.at(source=self._table.describe(group)) from None
+
+    def take(self, rows: NDArray[np.int64]) -> Rows:
+        return Rows(
+            self._row_ids[rows],
+            {name: column.take(rows) for name, column in self._dense.items()},
+            {name: column.take(rows) for name, column in self._encoded.items()},
+        )
+
+
+class HeldWindow:
+    """A window's rows in the order that they are read. They are there once all of `tasks` are done."""
+
+    def __init__(
+        self,
+        order: EpochOrder,
+        window: Window,
+        selection: Selection,
+        hold: Callable[[Sequence[tuple[int, NDArray[np.int64] | None]]], HeldRows],
+        read: ReadGroup,
+    ) -> None:
+        self.window, self._span = window, selection.span
+        pieces = order.pieces(window)
+        needed = [selection.rows_for(piece.group, order.members(piece)) for piece in pieces]
+        self._rows = hold([(piece.group, rows) for piece, (rows, _) in zip(pieces, needed, strict=True)])
+        firsts = [
+            start + first
+            for start, (_, first) in zip(self._rows.starts, needed, strict=False)
+            if first is not None
+        ]
+        self._first_rows = np.concatenate(firsts) if firsts else None
+        self._mixing = Task(functools.partial(order.mixing, window))
+        loads = [Task(functools.partial(self._rows.load, number, read)) for number in range(len(pieces))]
+        self.tasks = [self._mixing, *loads]
+
+    def take(self, places: NDArray[np.int64]) -> Rows:
+        """The rows at some places; for an NGram, each place's run of rows."""
+        rows = self._mixing.result[places - self.window.start]
+        if self._first_rows is not None:
+            rows = (self._first_rows[rows, None] + np.arange(self._span)).ravel()
+        return self._rows.take(rows)

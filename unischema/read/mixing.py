@@ -1,0 +1,295 @@
+"""`WeightedSamplingReader`: items drawn at random from several readers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from unischema.errors import UsageError
+from unischema.options import check_count
+from unischema.read import batches, randomness
+from unischema.read.order import ORDER_VERSION
+from unischema.read.state import is_count
+from unischema.read.stream import Chunk, Chunking, ChunkSource, Stream
+
+_DRAWS_A_BLOCK = 4096
+_CHUNK_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class MixPosition:
+    seed: int
+    epoch: int
+    """The number of the pass."""
+    drawn: int
+    readers: tuple[Any, ...]
+    finished: bool = False
+
+
+class WeightedSamplingReader(Stream):
+    """Each item comes from one of the readers, by their weights. A pass ends when the chosen one is empty.
+
+    The readers must yield the same fields, and belong to the mix from now on. Without a `seed`, theirs decide.
+    """
+
+    def __init__(
+        self, readers: Sequence[Stream], probabilities: Sequence[float], seed: int | None = None
+    ) -> None:
+        self.readers = list(readers)
+        weights = list(probabilities)
+        _check(self.readers, weights)
+        if seed is not None:
+            check_count(seed, "seed", 0)
+        first = self.readers[0]
+        self._bounds = tuple((np.cumsum(weights, dtype=np.float64) / math.fsum(weights))[:-1].tolist())
+        self._drawable = [number for number, weight in enumerate(weights) if weight > 0]
+        sizes = {reader.batch_size for reader in self.readers}
+        self.batch_size = None if first.batch_size is None else max(size or 0 for size in sizes)
+        self.drop_last = len(sizes) == 1 and all(reader.drop_last for reader in self.readers)
+        endless = all(self.readers[number].num_epochs is None for number in self._drawable)
+        self.num_epochs = None if endless else 1
+        sharded = next((reader for reader in self.readers if reader.shard_count), first)
+        self.cur_shard, self.shard_count = sharded.cur_shard, sharded.shard_count
+        derived = xxhash.xxh32_intdigest(repr([reader.seed for reader in self.readers]).encode())
+        positions = tuple(reader.going_on_from(reader.position) for reader in self.readers)
+        super().__init__(first.layout, MixPosition(derived if seed is None else int(seed), 0, 0, positions))
+
+    @property
+    def schema(self) -> Any:
+        return self.layout.schema
+
+    @property
+    def ngram(self) -> Any:
+        return getattr(self.readers[0], "ngram", None)
+
+    @property
+    def diagnostics(self) -> list[Any]:
+        """Of each reader."""
+        return [getattr(reader, "diagnostics", None) for reader in self.readers]
+
+    def __len__(self) -> int:
+        """The items of the current pass. Each pass has its own length."""
+        position = self.position
+        left = self.items_in_pass(position)
+        if left is None:
+            raise TypeError("A mix of endless readers has no length.")
+        return position.drawn + left
+
+    def _choices(self, position: MixPosition) -> Iterator[NDArray[np.intp]]:
+        left = [reader.items_in_pass(own) for reader, own in zip(self.readers, position.readers, strict=True)]
+        return _choices(position, self._bounds, left)
+
+    def position_after(self, position: MixPosition, items: int) -> MixPosition:
+        while items:
+            counts = np.zeros(len(self.readers), np.int64)
+            for choices in self._choices(position):
+                counts += np.bincount(choices[:items], minlength=len(counts))
+                items -= len(choices[:items])
+                if not items:
+                    break
+            if items and not counts.any() and not position.drawn:
+                break  # a whole pass is empty
+            moved = zip(self.readers, position.readers, counts.tolist(), strict=True)
+            readers = tuple(reader.position_after(own, count) for reader, own, count in moved)
+            position = replace(position, drawn=position.drawn + int(counts.sum()), readers=readers)
+            position = self._next_pass(position) if items else position
+        return position
+
+    def items_in_pass(self, position: MixPosition) -> int | None:
+        return None if self.num_epochs is None else sum(map(len, self._choices(position)))
+
+    def end_of(self, position: MixPosition) -> MixPosition:
+        if self.num_epochs is None:
+            return self._next_pass(position)
+        return replace(self.position_after(position, self.items_in_pass(position) or 0), finished=True)
+
+    def going_on_from(self, position: MixPosition) -> MixPosition:
+        over = position.finished or (position.drawn and not any(map(len, self._choices(position))))
+        return self._next_pass(position) if over else position
+
+    def _next_pass(self, position: MixPosition) -> MixPosition:
+        """Readers with an end begin their next epochs; endless ones just go on."""
+        readers = tuple(
+            own if reader.num_epochs is None else reader.going_on_from(reader.end_of(own))
+            for reader, own in zip(self.readers, position.readers, strict=True)
+        )
+        return MixPosition(position.seed, position.epoch + 1, 0, readers)
+
+    def is_pass_start(self, position: MixPosition) -> bool:
+        return not position.drawn and not position.finished
+
+    @property
+    def mid_pass(self) -> bool:
+        """Passes differ in length, so no one number holds for those to come."""
+        return self.num_epochs is not None
+
+    def open_source(self, position: MixPosition, chunking: Chunking) -> ChunkSource:
+        sources = [
+            r.open_source(own, Chunking()) for r, own in zip(self.readers, position.readers, strict=True)
+        ]
+        row_bytes = max(sum(map(batches.row_bytes, self.fields)), 1)
+        items = 1 if self.batched_output else min(max((chunking.size or _CHUNK_BYTES) // row_bytes, 1), 1024)
+        cursors = [
+            _Cursor(source, r.batch_size or 1) for source, r in zip(sources, self.readers, strict=True)
+        ]
+        return _Mixer(cursors, self._choices(position), items, chunking)
+
+    def state_of(self, position: MixPosition) -> dict[str, Any]:
+        return {
+            "order_version": ORDER_VERSION,
+            "seed": position.seed,
+            "epoch": position.epoch,
+            "drawn": position.drawn,
+            "readers": [r.state_of(own) for r, own in zip(self.readers, position.readers, strict=True)],
+        }
+
+    def position_of(self, state: Mapping[str, Any]) -> MixPosition:
+        saved = state.get("readers") if isinstance(state, Mapping) else None
+        keys = ("seed", "epoch", "drawn")
+        if (
+            not isinstance(saved, list)
+            or len(saved) != len(self.readers)
+            or not all(is_count(state.get(k)) for k in keys)
+        ):
+            raise UsageError(
+                f"This isn't the state of a mix of {len(self.readers)} readers. Pass what its state_dict() returned."
+            )
+        readers = tuple(reader.position_of(own) for reader, own in zip(self.readers, saved, strict=True))
+        return MixPosition(state["seed"], state["epoch"], state["drawn"], readers)
+
+    def stop(self) -> None:
+        super().stop()
+        for reader in self.readers:
+            reader.stop()
+
+
+def _check(readers: Sequence[Stream], weights: Sequence[Any]) -> None:
+    if len(readers) < 2 or not all(isinstance(reader, Stream) for reader in readers):
+        raise UsageError("WeightedSamplingReader needs a list of two or more readers from make_reader.")
+    sound = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
+    if len(weights) != len(readers) or not sound or not sum(weights):
+        raise UsageError(
+            f"probabilities must be {len(readers)} numbers, none negative and not all 0, not {weights!r}."
+        )
+    first = readers[0]
+    for number, reader in enumerate(readers[1:], 1):
+        if reader.batched_output != first.batched_output or reader.layout.steps != first.layout.steps:
+            raise UsageError(f"Readers 0 and {number} differ in is_batch or in their NGram. Open them alike.")
+        if reader.fields != first.fields:
+            raise UsageError(
+                f"Readers 0 and {number} yield different fields: {list(first.fields)} and {list(reader.fields)}. "
+                "Make them alike with schema_fields or a TransformSpec."
+            )
+        ours, theirs = getattr(first, "classes", {}), getattr(reader, "classes", {})
+        for name in ours.keys() & theirs.keys() & first.layout.schema.fields.keys():
+            clashes = [
+                key for key in ours[name].keys() & theirs[name].keys() if ours[name][key] != theirs[name][key]
+            ]
+            if clashes and not any(getattr(each, "transform_spec", None) for each in (first, reader)):
+                raise UsageError(
+                    f"In {name!r}, the id {clashes[0]} is {ours[name][clashes[0]]!r} for reader 0 but "
+                    f"{theirs[name][clashes[0]]!r} for reader {number}. Write both with the same `classes:`, "
+                    "or renumber one in a TransformSpec."
+                )
+
+
+def _choices(
+    position: MixPosition, bounds: tuple[float, ...], left: list[int | None]
+) -> Iterator[NDArray[np.intp]]:
+    """The readers that are drawn from a position on, in blocks, until one is drawn that has no items `left`."""
+    block, skip = divmod(position.drawn, _DRAWS_A_BLOCK)
+    while not position.finished:
+        choices = _draw(position.seed, position.epoch, block, bounds)[skip:]
+        end = len(choices)
+        for number, items in enumerate(left):
+            if items is not None:
+                turns = np.flatnonzero(choices == number)
+                left[number] = items - len(turns)
+                end = min(end, int(turns[items])) if items < len(turns) else end
+        yield choices[:end]
+        if end < len(choices):
+            return
+        block, skip = block + 1, 0
+
+
+@functools.lru_cache(maxsize=8)
+def _draw(seed: int, epoch: int, block: int, bounds: tuple[float, ...]) -> NDArray[np.intp]:
+    raw = randomness.bits(seed, epoch, randomness.Purpose.MIXING, block).random_raw(_DRAWS_A_BLOCK)
+    return np.searchsorted(bounds, (raw >> np.uint64(11)).astype(np.float64) / 2**53, "right")
+
+
+class _Cursor:
+    """Hands out one reader's items, as slices of its chunks."""
+
+    def __init__(self, source: ChunkSource, item_rows: int) -> None:
+        self.source, self._item_rows = source, item_rows
+        self._chunk = Chunk([], 0, 0, False)
+        self._at = 0
+
+    def take(self, items: int) -> Iterator[list[NDArray[Any]]]:
+        while items:
+            if self._at == self._chunk.items:
+                chunk = self.source.take()
+                if chunk is None:
+                    raise UsageError("This reader was stopped while it was being read.")
+                self._chunk, self._at = chunk, 0
+            start, self._at = self._at, min(self._at + items, self._chunk.items)
+            items -= self._at - start
+            yield [
+                column[start * self._item_rows : self._at * self._item_rows] for column in self._chunk.columns
+            ]
+
+
+class _Mixer:
+    def __init__(
+        self, cursors: list[_Cursor], blocks: Iterator[NDArray[np.intp]], items: int, chunking: Chunking
+    ) -> None:
+        self._cursors = cursors
+        self._turns = self._cut(blocks, items, chunking)
+        self._next = next(self._turns, None)
+
+    @staticmethod
+    def _cut(
+        blocks: Iterator[NDArray[np.intp]], items: int, chunking: Chunking
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        """For each chunk, the readers drawn, and which of those draws are this worker's."""
+        waiting, step = np.empty(0, np.intp), items * chunking.workers
+        for block in blocks:
+            waiting = np.concatenate([waiting, block])
+            while len(waiting) >= step:
+                yield waiting[:step], np.arange(chunking.worker, step, chunking.workers)
+                waiting = waiting[step:]
+        if len(waiting) > chunking.worker:
+            yield waiting, np.arange(chunking.worker, len(waiting), chunking.workers)
+
+    def take(self) -> Chunk | None:
+        if self._next is None:
+            return None
+        (choices, own), self._next = self._next, next(self._turns, None)
+        if len(own) == 1:
+            taken = [next(self._cursors[number].take(1)) for number in choices.tolist()]
+            columns = [batches.concatenate([column]) for column in taken[own[0]]]
+        else:  # single rows
+            counts = np.bincount(choices, minlength=len(self._cursors)).tolist()
+            parts = [part for cursor, n in zip(self._cursors, counts, strict=True) for part in cursor.take(n)]
+            places = np.argsort(np.argsort(choices, kind="stable"))[own]
+            columns = [
+                batches.take(batches.concatenate(slices), places) for slices in zip(*parts, strict=True)
+            ]
+        return Chunk(columns, len(columns[0]), len(own), last=self._next is None)
+
+    def pause(self) -> None:
+        for cursor in self._cursors:
+            cursor.source.pause()
+
+    def close(self) -> None:
+        for cursor in self._cursors:
+            cursor.source.close()

@@ -1,0 +1,168 @@
+"""`open_dataset`: rows by their numbers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.dataset.opening import open_table
+from unischema.dataset.table import Table
+from unischema.errors import UsageError
+from unischema.read import batches
+from unischema.read.connection import storage_options_from
+from unischema.read.decoder import Decoder, Decoding
+from unischema.read.factory import warn_of_unreadable
+from unischema.read.faults import RowFault
+from unischema.read.held import HeldRows
+from unischema.read.ngram import NGram
+from unischema.read.pipeline import Pool
+from unischema.schema import Unischema
+from unischema.storage import Storage
+from unischema.storage.urls import UrlLike
+
+_KEPT_BYTES = 128 << 20
+_ITERATION_ROWS = 256
+
+
+def open_dataset(
+    url: UrlLike | Sequence[UrlLike],
+    version: int | str | None = None,
+    *,
+    schema_fields: Iterable[Any] | None = None,
+    decode: bool = True,
+    image_size: Any = None,
+    data_format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    usage: str | None = None,
+) -> Dataset:
+    """Open anything that `make_reader` does, for access by row number."""
+    if NGram.of(schema_fields):
+        raise UsageError("open_dataset yields single rows. For an NGram, use make_reader.")
+    storage = Storage(storage_options_from(storage_options, None, {}))
+    table = open_table(url, storage, version, data_format, usage)
+    if schema_fields is None:
+        warn_of_unreadable(table)
+    return Dataset(table, Decoding(schema_fields, decode, image_size))
+
+
+class Dataset:
+    """`ds[i]` is a row; `ds[a:b]` and `ds.take(indices)` are batches. Picklable and thread-safe.
+
+    A row costs the fetch of its row group's columns. The groups used last are kept.
+    """
+
+    def __init__(self, table: Table, decoding: Decoding) -> None:
+        self._table, self._decode, self._image_size = table, decoding.decode, decoding.image_size
+        self._decoder = Decoder(table, decoding)
+        self._kept: dict[tuple[int, tuple[str, ...]], tuple[dict[str, pa.Array], int]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}}
+
+    def __len__(self) -> int:
+        return self._table.num_rows
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self._table}: {len(self):,} rows of {', '.join(self.schema.fields)}>"
+
+    @property
+    def schema(self) -> Unischema:
+        return self._decoder.layout.schema
+
+    @property
+    def version(self) -> int | None:
+        return self._table.version
+
+    @property
+    def classes(self) -> dict[str, dict[int, str]]:
+        return {name: dict(classes) for name, classes in self._table.classes.items()}
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.take(np.arange(*index.indices(len(self))))
+        if isinstance(index, list | range) or np.ndim(index) == 1:
+            return self.take(index)
+        try:
+            number = operator.index(index)
+        except TypeError:
+            raise TypeError(
+                f"A dataset takes a row's number, a slice or a list of numbers, not {index!r}."
+            ) from None
+        return self._as_rows(self.take([number]))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """PyTorch's DataLoader gets a batch's rows through this."""
+        return self._as_rows(self.take(indices))
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), _ITERATION_ROWS):
+            yield from self._as_rows(self[start : start + _ITERATION_ROWS])
+
+    def take(self, indices: Any, fields: Iterable[Any] | None = None) -> Any:
+        """A batch of rows, in the order given; of only some `fields`, if those are named."""
+        decoder = self._decoder if fields is None else self._decoder_for(fields)
+        wanted, order = np.unique(self._row_numbers(indices), return_inverse=True)
+        if not len(wanted):
+            empty = [(batches.empty_batch(field, 0), field.nullable) for field in decoder.layout.fields]
+            return decoder.layout.assemble(
+                np.ma.MaskedArray(batch) if mask else batch for batch, mask in empty
+            )
+        starts = self._table.group_starts
+        groups, firsts = np.unique(np.searchsorted(starts, wanted, "right") - 1, return_index=True)
+        chosen = [
+            (int(g), rows - starts[g]) for g, rows in zip(groups, np.split(wanted, firsts[1:]), strict=True)
+        ]
+        held = HeldRows(self._table, chosen, decoder.dense, decoder.encoded)
+        load = functools.partial(held.load, read=functools.partial(self._read, names=tuple(decoder.columns)))
+        if len(chosen) == 1:
+            load(0)
+        else:
+            with ThreadPoolExecutor(Pool().fetchers(self._table, _KEPT_BYTES), "unischema-fetch") as pool:
+                list(pool.map(load, range(len(chosen))))
+        try:
+            return decoder.layout.assemble(decoder(held.take(order), 0, 0, len(order)))
+        except RowFault as fault:
+            raise fault.located(self._table) from None
+
+    def _decoder_for(self, fields: Iterable[Any]) -> Decoder:
+        names = list(self.schema.create_schema_view(fields).fields)
+        resized = self._image_size is not None and not self._decoder.resized.isdisjoint(names)
+        return Decoder(self._table, Decoding(names, self._decode, self._image_size if resized else None))
+
+    def _as_rows(self, batch: Any) -> list[Any]:
+        return list(map(self._decoder.layout.assemble, zip(*map(batches.as_rows, batch), strict=True)))
+
+    def _row_numbers(self, indices: Any) -> NDArray[np.int64]:
+        numbers = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
+        if numbers.dtype == np.bool_ and numbers.shape == (len(self),):
+            return np.flatnonzero(numbers)
+        whole = numbers.dtype.kind in "iu" or all(type(number) is int for number in numbers.ravel().tolist())
+        if numbers.ndim != 1 or not whole:
+            raise TypeError(
+                f"Row numbers must be a flat list of integers, not {numbers.dtype} of shape {numbers.shape}."
+            )
+        for extreme in (int(numbers.min()), int(numbers.max())) if len(numbers) else ():
+            if not -len(self) <= extreme < len(self):
+                raise IndexError(f"There is no row {extreme}: {self._table} has {len(self):,} rows.")
+        return numbers.astype(np.int64) % max(len(self), 1)
+
+    def _read(self, group: int, names: tuple[str, ...]) -> dict[str, pa.Array]:
+        # Each step is one operation on a dict, which needs no lock.
+        entry = self._kept.pop((group, names), None)
+        if entry is None:
+            columns = self._table.read(group, names)
+            entry = columns, sum(column.nbytes for column in columns.values())
+            room = _KEPT_BYTES - entry[1]
+            for key, (_, size) in reversed(self._kept.copy().items()):
+                room -= size
+                if room < 0:
+                    self._kept.pop(key, None)
+        self._kept[group, names] = entry
+        return entry[0]

@@ -1,0 +1,62 @@
+"""Random orders that never change.
+
+NumPy promises the same bits from a seeded bit generator in every release, but not the same results from
+`Generator`'s methods, so everything here is built from raw bits.
+"""
+
+import enum
+from typing import Any
+
+import numpy as np
+from numpy.random import PCG64, SeedSequence
+from numpy.typing import NDArray
+
+
+class Purpose(enum.IntEnum):
+    GROUP_ORDER = 0
+    GROUP_CUT = 1
+    WINDOW = 2
+    ROWS = 3
+    MIXING = 4
+
+
+def bits(seed: int, epoch: int, purpose: Purpose, which: int = 0) -> PCG64:
+    # Seeds are under 2**64. Splitting one keeps (2**32, 0) apart from (0, 1), which are the same words.
+    high, low = divmod(seed, 1 << 32)
+    return PCG64(SeedSequence([low, epoch], spawn_key=(high, int(purpose), which)))
+
+
+def permutation(source: PCG64, count: int) -> NDArray[np.int64]:
+    # With each index in its key's low bits there are no ties, so every sorting algorithm agrees.
+    low_bits = np.uint64((1 << count.bit_length()) - 1)
+    keys = source.random_raw(count) & ~low_bits
+    keys |= np.arange(count, dtype=np.uint64)
+    keys.sort()
+    keys &= low_bits
+    return keys.view(np.int64)
+
+
+def spread_permutation(source: PCG64, count: int) -> NDArray[np.int64]:
+    """A random order in which every run is spread evenly over the whole range.
+
+    It is a scrambled van der Corput sequence. On sorted data, any few row groups taken in this order hold
+    the classes in nearly their true shares, which the same number drawn independently would not.
+    """
+    points = np.zeros(1, np.int64)
+    while len(points) < count:
+        flips = (source.random_raw(len(points)) >> np.uint64(63)).astype(np.int64)
+        points = np.concatenate([2 * points + flips, 2 * points + 1 - flips])
+    # Points are dropped evenly too, or else the runs would have gaps in the same places.
+    slots = points * count // len(points)
+    kept = slots[(points + 1) * count // len(points) > slots]
+    return (kept + int(source.random_raw()) % max(count, 1)) % max(count, 1)
+
+
+def row_seeds(seed: int, epoch: int, row_ids: NDArray[Any]) -> NDArray[np.uint64]:
+    """One seed for each row: SplitMix64's output at the row's number."""
+    mixed = row_ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed += np.uint64(bits(seed, epoch, Purpose.ROWS).random_raw())
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))

@@ -1,0 +1,164 @@
+"""Running a pass's work: on threads that can be ended and started again, or in the caller."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from unischema.errors import UsageError
+
+_IN_WORKER = threading.local()
+
+
+class Task:
+    """A call that may run once the tasks before it are done. It fails if one of them did."""
+
+    def __init__(self, call: Callable[[], Any], after: Iterable[Task] = ()) -> None:
+        self._call: Callable[[], Any] | None = call
+        self.after = list(after)
+        self.done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    @property
+    def runnable(self) -> bool:
+        return all(task.done for task in self.after)
+
+    def run(self) -> None:
+        call, self._call = self._call, None  # let go of its data
+        self.error = next((task.error for task in self.after if task.error), None)
+        try:
+            if call is not None and self.error is None:
+                self.result = call()
+        except BaseException as error:
+            self.error = error
+        self.after, self.done = [], True
+
+    def outcome(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+class Inline:
+    """Runs a task only when its result is asked for."""
+
+    def fetch(self, task: Task) -> None:
+        pass
+
+    def decode(self, task: Task) -> None:
+        pass
+
+    def wait(self, task: Task) -> Any:
+        for each in (*task.after, task):
+            if not each.done:
+                each.run()
+            each.outcome()
+        return task.result
+
+    def pause(self) -> None:
+        pass
+
+    def close(self, interrupt: Callable[[], None]) -> None:
+        pass
+
+
+class _Lane:
+    def __init__(self, name: str, size: int, lock: threading.RLock) -> None:
+        self.name, self.size = name, size
+        self.tasks: deque[Task] = deque()
+        self.threads: list[threading.Thread] = []
+        self.changed = threading.Condition(lock)
+
+
+class Threads(Inline):
+    """Fetching has its own threads, so that waiting for a store never idles those that decode."""
+
+    def __init__(self, fetchers: int, decoders: int) -> None:
+        self._lock = threading.RLock()
+        self._fetching = _Lane("fetch", fetchers, self._lock)
+        self._decoding = _Lane("decode", decoders, self._lock)
+        self._finished = threading.Condition(self._lock)
+        self._closed = False
+
+    def fetch(self, task: Task) -> None:
+        self._submit(self._fetching, task)
+
+    def decode(self, task: Task) -> None:
+        self._submit(self._decoding, task)
+
+    def wait(self, task: Task) -> Any:
+        with self._lock:
+            while not task.done:
+                if self._closed:
+                    raise UsageError("This reader was stopped while it was being read.")
+                self._staff(self._fetching)
+                self._staff(self._decoding)
+                self._finished.wait()
+        return task.outcome()
+
+    def pause(self) -> None:
+        self._join(self._dismiss())
+
+    def close(self, interrupt: Callable[[], None]) -> None:
+        """`interrupt` cuts short whatever the threads may be waiting for."""
+        with self._lock:
+            self._closed = True
+            self._fetching.tasks.clear()
+            self._decoding.tasks.clear()
+            threads = self._dismiss()
+        interrupt()
+        self._join(threads)
+
+    def _submit(self, lane: _Lane, task: Task) -> None:
+        with self._lock:
+            if not self._closed:
+                lane.tasks.append(task)
+                self._staff(lane)
+                lane.changed.notify()
+
+    def _staff(self, lane: _Lane) -> None:
+        while len(lane.threads) < min(lane.size, len(lane.tasks)):
+            thread = threading.Thread(
+                target=self._work, args=(lane,), name=f"unischema-{lane.name}", daemon=True
+            )
+            lane.threads.append(thread)
+            thread.start()
+
+    def _dismiss(self) -> list[threading.Thread]:
+        with self._lock:
+            threads = self._fetching.threads + self._decoding.threads
+            for lane in (self._fetching, self._decoding):
+                lane.threads = []
+                lane.changed.notify_all()
+            self._finished.notify_all()
+        return threads
+
+    @staticmethod
+    def _join(threads: list[threading.Thread]) -> None:
+        # The garbage collector can get here on a worker, which may hold a lock that the others need.
+        if not getattr(_IN_WORKER, "flag", False):
+            for thread in threads:
+                if thread.is_alive():
+                    thread.join()
+
+    def _work(self, lane: _Lane) -> None:
+        _IN_WORKER.flag = True
+        while task := self._next_task(lane):
+            task.run()
+            del task
+            with self._lock:
+                if lane is self._fetching:
+                    self._decoding.changed.notify_all()
+                else:
+                    self._finished.notify_all()
+
+    def _next_task(self, lane: _Lane) -> Task | None:
+        with self._lock:
+            while threading.current_thread() in lane.threads:
+                if lane.tasks and lane.tasks[0].runnable:
+                    return lane.tasks.popleft()
+                lane.changed.wait()
+        return None
