@@ -2,9 +2,20 @@
 
 from unischema.idx import read_idx
 from unischema.sources.annotations import AnnotationsSource
+from unischema.sources.dataset import DatasetSource
 from unischema.sources.images import ImagesSource
 from unischema.sources.mnist import MnistSource
+from unischema.sources.spark import SparkSource
 from unischema.sources.table import TableSource
 from unischema.sources.tar import TarSource
 
-__all__ = ["AnnotationsSource", "ImagesSource", "MnistSource", "TableSource", "TarSource", "read_idx"]
+__all__ = [
+    "AnnotationsSource",
+    "DatasetSource",
+    "ImagesSource",
+    "MnistSource",
+    "SparkSource",
+    "TableSource",
+    "TarSource",
+    "read_idx",
+]

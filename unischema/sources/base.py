@@ -171,6 +171,9 @@ class Source(ABC):
         """By entry: the class names that the source's own `classes` option lists, in the order of their ids."""
         return {}
 
+    def check_append(self) -> None:  # noqa: B027 - most sources can
+        """Raise a UsageError if the inputs have no identity, so that an append could double rows."""
+
     def describe(self) -> dict[str, Any]:
         """The options that decide rows, for the job's fingerprint. Defaults are left out, so it outlives releases."""
         neutral = {

@@ -2,15 +2,16 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unischema.errors import DataError
+import numpy as np
+from numpy.typing import NDArray
+
 from unischema.schema import Unischema
-from unischema.storage.compression import inflate
 from unischema.text.tables import fold
 
-_COMPRESSED = re.compile(r"(?:(.+)\.)?(?:gz|bz2|xz|zst|zstd|lz4)")
+_COMPRESSED = re.compile(r"(.+)\.(?:gz|bz2|xz|zst|lz4)")
 
 
 def named_entries(fields: Mapping[str, Any]) -> set[str]:
@@ -31,18 +32,12 @@ def taken_entries(fields: Mapping[str, Any], schema: Unischema) -> set[str]:
 def plain_extension(extension: str) -> str:
     """`txt` for `txt.gz`."""
     match = _COMPRESSED.fullmatch(extension)
-    return (match and match[1]) or extension
+    return match[1] if match else extension
 
 
-def inflated(entries: dict[str, bytes], key: str, max_bytes: int) -> dict[str, Any]:
-    """Entries by extension, with the content of `txt.gz` inflated and offered as `txt` too."""
-    for extension in [name for name in entries if _COMPRESSED.fullmatch(name)]:
-        try:
-            entries[extension] = inflate(entries[extension], "", max_bytes)
-        except DataError as error:
-            raise error.at(member=f"{key}.{extension}") from None
-        entries.setdefault(plain_extension(extension), entries[extension])
-    return entries
+def object_column(values: Sequence[Any]) -> NDArray[Any]:
+    """A column of Python values, which NumPy doesn't look into."""
+    return np.fromiter(values, object, len(values))
 
 
 @functools.lru_cache(16)

@@ -11,8 +11,9 @@ from typing import TypeVar
 
 from unischema.errors import DataError, NotFoundError
 from unischema.sources.base import Input, Split, Urls
-from unischema.sources.entries import inflated
+from unischema.sources.entries import plain_extension
 from unischema.storage import FileInfo, Storage, urls
+from unischema.storage.compression import inflate
 from unischema.storage.patterns import find_files
 
 T = TypeVar("T")
@@ -145,12 +146,11 @@ def read_whole(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
 
 def read_plain(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
     """`read_whole`, inflated if the name ends in `.gz` or the like."""
-    name = urls.basename(file.url)
-    extension = name.rpartition(".")[2].lower()
-    content: bytes = inflated(
-        {extension: read_whole(file, storage, max_bytes)}, name.rpartition(".")[0], max_bytes
-    )[extension]
-    return content
+    name, content = urls.basename(file.url), read_whole(file, storage, max_bytes)
+    try:
+        return content if plain_extension(name.lower()) == name.lower() else inflate(content, "", max_bytes)
+    except DataError as error:
+        raise error.at(member=name) from None
 
 
 def resolve(cell: str, folder: str) -> str:

@@ -12,7 +12,7 @@ from unischema.errors import DataError, NotFoundError, UsageError
 from unischema.options import check_choice, suggest
 from unischema.sources import files
 from unischema.sources.base import Engine, Ignored, Input, Item, Listing, ReadContext, Sample, Split, Urls
-from unischema.sources.entries import column_entries, inflated, named_entries, plain_extension, taken_entries
+from unischema.sources.entries import column_entries, named_entries, plain_extension, taken_entries
 from unischema.sources.files import Problem
 from unischema.sources.image_files import IMAGE_EXTENSIONS, Grouper, find_trees, path_below, sidecar_extension
 from unischema.sources.label_table import Columns, LabelRow, LabelTable
@@ -186,13 +186,16 @@ class ImagesSource(TabularSource):
 
     def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
         taken = frozenset(taken_entries(self.fields, context.schema))
-        for items in files.read_ahead(
-            functools.partial(self.items_of, context.storage, taken), split.inputs, context.storage
-        ):
+        return self.items_of(split.inputs, context.storage, taken)
+
+    def items_of(
+        self, inputs: Sequence[Input], storage: Storage, taken: frozenset[str] | None
+    ) -> Iterator[Item]:
+        """The images' samples, with the sidecars among the `taken` entries, or with all for None."""
+        for items in files.read_ahead(functools.partial(self._items, storage, taken), inputs, storage):
             yield from items
 
-    def items_of(self, storage: Storage, taken: frozenset[str] | None, image: Input) -> list[Item]:
-        """An image's sample, with the sidecars among the `taken` entries, or with all for None."""
+    def _items(self, storage: Storage, taken: frozenset[str] | None, image: Input) -> list[Item]:
         if isinstance(image.detail, Problem):
             return [image.detail.error(image)]
         path = path_below(image.files[0].url, image.detail.folder)
@@ -210,13 +213,14 @@ class ImagesSource(TabularSource):
                 entries = label_entries(cells[columns.label]) | row
         try:
             sidecars = self._sidecars(image, storage, taken)
-            unused = len(image.files) - 1 - len(sidecars)
-            key = path.rpartition(".")[0]
-            entries |= inflated(sidecars, key, self.max_member_bytes)
             content = files.read_whole(image.files[0], storage, self.max_member_bytes)
         except DataError as error:
             return [error.at(source=image.id)]
-        sample = Sample(image.id, path, 0, entries | {"__key__": key, "path": path, "image": content})
+        own = {"__key__": path.rpartition(".")[0], "path": path, "image": content}
+        sample, unused = (
+            Sample(image.id, path, 0, entries | sidecars | own),
+            len(image.files) - 1 - len(sidecars),
+        )
         return [sample, Ignored(unused)] if unused else [sample]
 
     def _sidecars(self, image: Input, storage: Storage, taken: frozenset[str] | None) -> dict[str, bytes]:

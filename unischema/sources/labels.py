@@ -22,9 +22,8 @@ def composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
-def label_entries(cell: str) -> dict[str, str]:
-    name = composed(cell.strip())
-    return {"label": name, "class_name": name} if name else {}
+def label_entries(cell: str) -> dict[str, str | None]:
+    return dict.fromkeys(("label", "class_name"), composed(cell.strip()) or None)
 
 
 def classes_among(labels: Collection[str]) -> dict[str, Collection[str]]:

@@ -146,9 +146,9 @@ def _row_inputs(
 
 
 def _entries(layout: _Layout, number: int, cells: Sequence[Any], taken: frozenset[str]) -> dict[str, Any]:
-    entries = {"__key__": f"{number:09d}", "__source__": layout.source}
+    entries: dict[str, Any] = {"__key__": f"{number:09d}", "__source__": layout.source}
     row = {name: cells[place] for name, place in column_entries(layout.names, taken).items()}
     if layout.label is not None:
         row.pop("label", None)
         entries |= label_entries(cells[layout.label])
-    return entries | {name: cell for name, cell in row.items() if cell is not None}
+    return entries | row

@@ -23,7 +23,6 @@ from unischema.sources.base import (
     Split,
     Urls,
 )
-from unischema.sources.entries import inflated
 from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.backend import check_unchanged
 from unischema.storage.patterns import MAX_BRACE_NAMES, find_files
@@ -34,7 +33,7 @@ from unischema.tar.index import TarIndex
 from unischema.tar.names import KeySplit
 from unischema.tar.samples import TarOptions, TarSample
 
-_TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd|lz4))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd|lz4))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 _CUT_FROM_BYTES = 96 << 20
 _PART_BYTES = 64 << 20
 _PART_SAMPLES = 32_768
@@ -149,13 +148,7 @@ class TarSource(Source):
                 yield sample.fault
                 continue
             sample.source = shard.id
-            try:
-                entries = inflated(sample.entries, sample.key, self.max_member_bytes)
-            except DataError as error:
-                yield error.at(source=shard.id)
-                continue
-            entries["__source__"] = sample.origin
-            entries["__key__"] = sample.key
+            entries = sample.entries | {"__key__": sample.key, "__source__": sample.origin}
             yield Sample(shard.id, sample.key, position, entries)
 
 
@@ -167,10 +160,10 @@ def _parts(storage: Storage, options: TarOptions, url: str) -> list[TarIndex] | 
 def tars_among(below: Sequence[FileInfo], folder: str, storage: Storage) -> list[FileInfo]:
     """The tars of a folder, known by name or else by content. Hidden files are left out."""
     visible = [file for file in below if not files.is_hidden(urls.relative(file.url, folder))]
-    unsure = [file.url for file in visible if file.size > 0 and not _TAR_NAME.search(file.url)]
+    unsure = [file.url for file in visible if file.size > 0 and not TAR_NAME.search(file.url)]
     verdicts = files.each_url(functools.partial(starts_like_tar, storage), unsure, storage)
     by_content = set(itertools.compress(unsure, verdicts))
-    return [file for file in visible if file.url in by_content or _TAR_NAME.search(file.url)]
+    return [file for file in visible if file.url in by_content or TAR_NAME.search(file.url)]
 
 
 def starts_like_tar(storage: Storage, url: str) -> bool:

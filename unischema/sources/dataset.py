@@ -1,0 +1,272 @@
+"""The rows of anything that the reader opens: to copy, subset, compact or migrate it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.dataset.classes import ClassMap
+from unischema.dataset.manifest import Follows
+from unischema.dataset.opening import open_table
+from unischema.dataset.table import Table
+from unischema.dataset.version_table import VersionTable
+from unischema.errors import DataError, StorageError, UsageError
+from unischema.options import check_count, import_object
+from unischema.schema import Unischema, UnischemaField, columns
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.schema.stored import field_to_json
+from unischema.sources.base import Engine, Input, Item, Listing, ReadContext, SampleBatch, Source, Split, Urls
+from unischema.sources.entries import object_column
+from unischema.storage import Storage, urls
+
+if TYPE_CHECKING:
+    from unischema.sources.mapping.rules import Rule
+
+_SCAN_THREADS = 8
+
+
+class _Opened:
+    """The table that was listed. A version of ours travels as its number, as its manifest may be large."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        table = self.table
+        if isinstance(table, VersionTable):
+            return _reopen, (table.url, table.storage, table.version, table.identity)
+        return _Opened, (table,)
+
+
+def _reopen(url: str, storage: Storage, version: int, identity: str) -> _Opened:
+    table = open_table(url, storage, version)
+    if table.identity != identity:
+        raise StorageError(f"{table} was deleted and made anew while the job ran. Run the job again.")
+    return _Opened(table)
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    """An input's detail."""
+
+    opened: _Opened
+    groups: range
+
+
+@dataclass(frozen=True, slots=True)
+class _Group:
+    """A row group for a split to read."""
+
+    source: str
+    number: int
+    position: int
+    kept: bytes | None
+    """A bit a row, or None for all rows."""
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """A row group selector, as the reader takes them."""
+
+    numbers: Sequence[int]
+
+    def select_row_groups(self, table: Table) -> Sequence[int]:
+        return self.numbers
+
+
+@dataclass(frozen=True)
+class DatasetSource(Source):
+    """A dataset of ours, or Petastorm, Parquet or CarbonData files. Each field is an entry."""
+
+    type_name: ClassVar[str] = "dataset"
+
+    url: Urls
+    version: int | str | None = field(default=None, kw_only=True, compare=False)
+    data_format: str | None = field(default=None, kw_only=True, compare=False)
+    usage: str | None = field(default=None, kw_only=True, compare=False)
+    filters: Any = field(default=None, kw_only=True, compare=False)
+    predicate: Any = field(default=None, kw_only=True, compare=False)
+    part_mb: int = field(default=128, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(self.part_mb, "part_mb")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"filters": None, "predicate": None}  # the driver has applied them
+
+    def _open(self, storage: Storage) -> Table:
+        return open_table(self.url, storage, self.version, self.data_format, self.usage)
+
+    def _predicate(self) -> Any:
+        given = self.predicate
+        return import_object(given, "source.predicate") if isinstance(given, str) else given
+
+    def describe(self) -> dict[str, Any]:
+        predicate = self._predicate()
+        chosen = {"filters": self.filters, "predicate": predicate and _spelt_out(predicate)}
+        return super().describe() | {name: value for name, value in chosen.items() if value is not None}
+
+    def default_schema(self, storage: Storage) -> Unischema:
+        table = self._open(storage)
+        if table.unreadable:
+            name, kind = next(iter(table.unreadable.items()))
+            raise UsageError(
+                f"No field can hold the column {name!r} ({kind}) of {table}, so a copy would lose it. "
+                "Declare a `schema` without it, or flatten it with the `spark` source."
+            )
+        return table.schema
+
+    def inherited(self, storage: Storage) -> tuple[Mapping[str, ClassMap], Mapping[str, Follows]]:
+        table = self._open(storage)
+        return _class_maps(table), table.follows
+
+    def discover(self, storage: Storage) -> list[Listing]:
+        table = self._open(storage)
+        opened, inputs, first = _Opened(table), [], 0
+        for number, file in enumerate(table.files):
+            # By number, a part that compaction rewrote has changed. By name, its rows would be taken again.
+            name = f"{table} (part {number})" if isinstance(table, VersionTable) else urls.redact(file.url)
+            groups = range(first, first := first + len(file.rows))
+            inputs.append(Input(name, (), file.content_key, _File(opened, groups)))
+        return [Listing(inputs)]
+
+    def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[Split]:
+        from unischema.read.selection import Criteria, Selection
+
+        if not inputs:
+            return []
+        table: Table = inputs[0].detail.opened.table
+        wanted = _Groups([group for each in inputs for group in each.detail.groups])
+        selection = Selection(table, Criteria(self.filters, self._predicate(), wanted), None, _SCAN_THREADS)
+        parts: list[tuple[dict[str, Input], list[_Group]]] = [({}, [])]
+        size = 0
+        for each in inputs:
+            groups = each.detail.groups
+            for group in (group for group in groups if selection.counts[group]):
+                if size >= self.part_mb << 20:
+                    parts.append(({}, []))
+                    size = 0
+                size += int(table.group_bytes[group] * (selection.counts[group] / table.group_rows[group]))
+                position = int(table.group_starts[group] - table.group_starts[groups.start])
+                kept = _as_bits(selection.rows_for(group, None)[0], int(table.group_rows[group]))
+                parts[-1][0][each.id] = each
+                parts[-1][1].append(_Group(each.id, group, position, kept))
+            parts[-1][0][each.id] = each
+        return [
+            Split(list(held.values()), groups, f"{groups[0].position}+{len(groups)}" if groups else "")
+            for held, groups in parts
+        ]
+
+    def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
+        from unischema.sources.mapping.rules import parse_rules
+
+        table: Table = split.inputs[0].detail.opened.table
+        takers = _takers(table, parse_rules(self.fields, context.schema, {}))
+        names = list(table.schema.fields if self.transform or not takers else takers)
+        copied = set() if self.transform else _stored_alike(table, takers)
+        # A field with a class list of its own needs the names: to it, the old ids mean other classes.
+        renamed = {
+            name: class_map.names_by_id
+            for name, class_map in _class_maps(table).items()
+            if any(rule.classes for rule in takers.get(name, ()))
+        }
+        for group in split.detail:
+            try:
+                stored = table.read(group.number, names)
+                rows = int(table.group_rows[group.number])
+                if group.kept is not None:
+                    kept = np.flatnonzero(np.unpackbits(np.frombuffer(group.kept, np.uint8)))
+                    stored = {name: column.take(columns.from_numpy(kept)) for name, column in stored.items()}
+                    rows = len(kept)
+                entries = {
+                    name: column
+                    if name in copied
+                    else _values(table.schema.fields[name], column, renamed.get(name))
+                    for name, column in stored.items()
+                }
+            except DataError as error:
+                raise error.at(source=table.describe(group.number)) from None
+            yield SampleBatch(group.source, group.position, rows, entries)
+
+
+def _class_maps(table: Table) -> Mapping[str, ClassMap]:
+    return table.manifest.classes if isinstance(table, VersionTable) else {}
+
+
+def _spelt_out(value: Any) -> Any:
+    """A predicate with its values and functions, which its repr leaves out, for the job's fingerprint."""
+    if isinstance(value, list | tuple):
+        return [_spelt_out(each) for each in value]
+    if type(value).__module__.endswith(".predicates"):
+        return [type(value).__name__, {name: _spelt_out(each) for name, each in vars(value).items()}]
+    return value
+
+
+def _as_bits(rows: NDArray[np.int64] | None, count: int) -> bytes | None:
+    if rows is None:
+        return None
+    mask = np.zeros(count, np.bool_)
+    mask[rows] = True
+    return np.packbits(mask).tobytes()
+
+
+def _takers(table: Table, rules: Mapping[str, Rule]) -> dict[str, list[Rule]]:
+    """By stored field, the rules that take it or a value inside it."""
+    from unischema.sources.mapping.entries import folded
+
+    takers: dict[str, list[Rule]] = {}
+    for name in table.schema.fields:
+        for rule in rules.values():
+            if any(folded(name) in (folded(origin.text), folded(origin.entry)) for origin in rule.origins):
+                takers.setdefault(name, []).append(rule)
+    return takers
+
+
+def _stored_alike(table: Table, takers: Mapping[str, Sequence[Rule]]) -> set[str]:
+    """The stored fields whose cells can be copied as they are."""
+
+    def storage_of(each: UnischemaField) -> dict[str, Any]:
+        return field_to_json(each) | {"nullable": None}
+
+    alike = {
+        name
+        for name, rules in takers.items()
+        if all(
+            storage_of(rule.field) == storage_of(table.schema.fields[name])
+            and not (rule.resizes or rule.classes or rule.follows)
+            and all(origin.path is None for origin in rule.origins)
+            for rule in rules
+        )
+    }
+    leaders = {rule.follows for rules in takers.values() for rule in rules}
+    alike -= {name for name in alike if any(rule.field.name in leaders for rule in takers[name])}
+    # Masks and boxes are copied only together with their image, as otherwise they may have to move with it.
+    for image in {link.image for link in table.follows.values()}:
+        linked = {
+            image,
+            *(name for name, link in table.follows.items() if link.image == image),
+        } & takers.keys()
+        if not linked <= alike:
+            alike -= linked
+    return alike
+
+
+def _values(stored: UnischemaField, column: pa.Array, names: Mapping[int, str] | None) -> NDArray[Any]:
+    """Images stay files, so that those which fit their new field are stored byte for byte."""
+    if isinstance(stored.codec, CompressedImageCodec):
+        return object_column(column.to_pylist())
+    values = stored.decode_column(column)
+    if names is None:
+        return values
+
+    def named(ids: Any) -> Any:
+        ids = ids.tolist() if isinstance(ids, np.ndarray) else ids
+        return [named(each) for each in ids] if isinstance(ids, list) else names.get(ids, ids)
+
+    return object_column(named(values))

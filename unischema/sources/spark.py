@@ -1,0 +1,276 @@
+"""A Spark DataFrame, or anything that Spark can load. Each partition is a split."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unischema.errors import DataError, UnischemaError, UsageError, WorkerError
+from unischema.schema import Unischema, columns
+from unischema.sources.base import (
+    Engine,
+    Input,
+    Item,
+    Listing,
+    ReadContext,
+    SampleBatch,
+    Source,
+    Split,
+    SplitTask,
+    Urls,
+)
+from unischema.sources.entries import object_column
+from unischema.storage import Storage, urls
+
+_PREVIEW_ROWS = 64
+_PARTITION_POSITIONS = 10**12
+_SECRET_OPTION = re.compile(r"password|secret|token|credential|key$|^user$", re.IGNORECASE)
+_BAD_INPUT = re.compile(r"MALFORMED_|Malformed|CAST_INVALID_INPUT|CANNOT_READ_FILE_FOOTER|BadRecordException")
+
+Batches = Iterable[pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class SparkSource(Source):
+    """A `dataframe`, a catalog's `table`, or what `format` loads from `url` with `options`."""
+
+    type_name: ClassVar[str] = "spark"
+    repeatable: ClassVar[bool] = False
+
+    dataframe: Any = field(default=None, compare=False, repr=False)
+    url: Urls | None = field(default=None, kw_only=True)
+    format: str | None = field(default=None, kw_only=True)
+    options: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+    table: str | None = field(default=None, kw_only=True, compare=False)
+    where: str | None = field(default=None, kw_only=True, compare=False)
+    select: Sequence[str] | None = field(default=None, kw_only=True)
+    source_id: str | None = field(default=None, kw_only=True, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dataframe is not None and not hasattr(self.dataframe, "mapInArrow"):
+            raise UsageError(
+                f"Expected a Spark DataFrame, not a {type(self.dataframe).__name__}. "
+                "For files, give `url` and `format`."
+            )
+        loads = self.url is not None or self.format is not None
+        if (self.dataframe is not None) + (self.table is not None) + loads != 1 or (
+            loads and not self.format
+        ):
+            raise UsageError(
+                "A spark source needs one of: a DataFrame, a `table`, or a `format` with its `url`."
+            )
+        if self.options and self.dataframe is not None:
+            raise UsageError("`options` are for loading, and a DataFrame is loaded already. Remove them.")
+        if isinstance(self.select, str):
+            raise UsageError(f"`select` must be a list of columns or expressions, not {self.select!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"dataframe": None, "options": {}}
+
+    def describe(self) -> dict[str, Any]:
+        options = {key: value for key, value in self.options.items() if not _SECRET_OPTION.search(key)}
+        chosen = {"options": options, "table": self.table, "where": self.where}
+        return super().describe() | {name: value for name, value in chosen.items() if value}
+
+    def check_append(self) -> None:
+        if not self.source_id:
+            raise UsageError(
+                "A spark source can't tell whether its rows were appended before. Give it a `source_id` that "
+                "names them, such as the day that they are from."
+            )
+
+    def default_schema(self, storage: Storage) -> Unischema | None:
+        if self.dataframe is None:
+            return None
+        from pyspark.sql.pandas.types import to_arrow_schema
+
+        from unischema.dataset.foreign_schema import infer_schema
+
+        stored = to_arrow_schema(self._frame(None).schema)
+        schema, unreadable = infer_schema("DataFrame", {"the DataFrame": stored})
+        if nested := [name for name in stored.names if name not in schema.fields]:
+            raise UsageError(
+                f"No field can hold the column {nested[0]!r} ({unreadable.get(nested[0], 'a struct')}) "
+                f'as it is. Declare a schema, and take its values with paths such as "{nested[0]}:name".'
+            )
+        return schema
+
+    def _frame(self, engine: Engine | None) -> Any:
+        session = engine.spark if engine else None
+        with _spark_faults():
+            frame = self.dataframe
+            if frame is None and session is not None:
+                # Spark's default is to turn a malformed line into a row of nulls.
+                strict = {"mode": "FAILFAST"} if self.format in ("csv", "json", "xml") else {}
+                reader = session.read.options(**(strict | dict(self.options)))
+                frame = reader.table(self.table) if self.table else reader.load(self._paths(), self.format)
+            frame = frame.where(self.where) if self.where else frame
+            frame = frame.selectExpr(*self.select) if self.select else frame
+            return _plain_columns(frame)
+
+    def _paths(self) -> list[str] | None:
+        if self.url is None:
+            return None
+        given = map(urls.normalize, [self.url] if isinstance(self.url, str | os.PathLike) else self.url)
+        # Hadoop calls S3 s3a, and takes a bare path to lie in its default file system.
+        return [f"file://{url}" if url.startswith("/") else re.sub("^s3://", "s3a://", url) for url in given]
+
+    def discover(self, storage: Storage) -> list[Listing]:
+        return [Listing([Input(f"spark:{self.source_id or uuid.uuid4().hex}")])]
+
+    def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[Split]:
+        frame = self._frame(engine)
+        with _spark_faults():
+            count = max(frame.rdd.getNumPartitions(), 1)
+        # These splits stay on the driver, where `run` takes the frame, with the files listed now, from them.
+        return [Split(inputs, frame, str(partition)) for partition in range(count)]
+
+    def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
+        raise UnischemaError("A spark source's rows come from Spark, and only to the tasks that it starts.")
+
+    def preview(self, listing: Listing, context: ReadContext, engine: Engine) -> Iterator[Item]:
+        frame = self._frame(engine if self.dataframe is None else None)
+        for batches in _each_partition(frame.limit(_PREVIEW_ROWS), lambda _, batches: list(batches)).values():
+            yield from _items(listing.inputs[0].id, 0, batches)
+
+    def run(self, task: SplitTask, work: Sequence[tuple[int, Split]], engine: Engine) -> list[Any]:
+        inputs = work[0][1].inputs
+
+        def write(partition: int, batches: Batches) -> Any:
+            return task(
+                (partition, Split(inputs, None, str(partition))), _items(inputs[0].id, partition, batches)
+            )
+
+        # Adaptive execution may settle on other partitions this time: never more, and any missing are empty.
+        receipts = _each_partition(work[0][1].detail.coalesce(len(work)), write)
+        return [receipts.get(number) or write(number, ()) for number, _ in work]
+
+
+def _plain_columns(frame: Any) -> Any:
+    """The frame with Spark ML's vectors as arrays."""
+    for column in frame.schema:
+        if type(column.dataType).__name__ == "VectorUDT":
+            from pyspark.ml.functions import vector_to_array
+
+            frame = frame.withColumn(column.name, vector_to_array(f"`{column.name.replace('`', '``')}`"))
+    return frame
+
+
+def _each_partition(frame: Any, call: Callable[[int, Batches], Any]) -> dict[int, Any]:
+    """By partition, the result of `call` on its Arrow batches. Our errors come back as they are."""
+    from pyspark import cloudpickle
+
+    packed = cloudpickle.dumps(call)
+    path = list(sys.path) if frame.sparkSession.conf.get("spark.master").startswith("local") else []
+
+    def run(batches: Batches) -> Iterator[pa.RecordBatch]:  # nested, so that it travels by value
+        import sys
+
+        sys.path += [folder for folder in path if folder not in sys.path]
+        from pyspark import TaskContext
+
+        from unischema.errors import StorageError, UnischemaError
+
+        partition = TaskContext.get().partitionId()
+        try:
+            result = pickle.loads(packed)(partition, batches)
+        except StorageError:
+            raise  # Spark tries the task again
+        except UnischemaError as error:
+            result = error
+        yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps((partition, result))])], ["result"])
+
+    with _spark_faults():
+        results = dict(pickle.loads(row.result) for row in frame.mapInArrow(run, "result binary").collect())
+    for result in results.values():
+        if isinstance(result, UnischemaError):
+            raise result
+    return results
+
+
+def _items(source: str, partition: int, batches: Batches) -> Iterator[Item]:
+    position = partition * _PARTITION_POSITIONS
+    for batch in batches:
+        values = dict(zip(batch.schema.names, map(_values, batch.columns), strict=True))
+        yield SampleBatch(source, position, batch.num_rows, values)
+        position += batch.num_rows
+
+
+def _values(column: pa.Array) -> NDArray[Any]:
+    def is_dense(array: pa.Array) -> bool:
+        kind = array.type
+        return not array.null_count and (
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+        )
+
+    if is_dense(column):
+        return columns.to_numpy(column)
+    if pa.types.is_list(column.type) and len(column) and not column.null_count and is_dense(column.flatten()):
+        bounds, elements = columns.offsets(column), columns.to_numpy(column.flatten())
+        lengths = bounds[1:] - bounds[:-1]
+        if (lengths == lengths[0]).all():
+            return elements.reshape(len(column), lengths[0])
+        return object_column([elements[start:end] for start, end in itertools.pairwise(bounds - bounds[0])])
+    return object_column(
+        [_with_dicts(value, column.type) for value in column.to_pylist()]
+        if "map<" in str(column.type)
+        else column.to_pylist()
+    )
+
+
+def _with_dicts(value: Any, kind: pa.DataType) -> Any:
+    """Arrow gives a map as a list of pairs, which a path in `fields` couldn't look into."""
+    if value is None:
+        return None
+    if pa.types.is_map(kind):
+        return {str(key): _with_dicts(each, kind.item_type) for key, each in value}
+    if pa.types.is_struct(kind):
+        return {member.name: _with_dicts(value[member.name], member.type) for member in kind}
+    return [_with_dicts(each, kind.value_type) for each in value] if pa.types.is_list(kind) else value
+
+
+@contextlib.contextmanager
+def _spark_faults() -> Iterator[None]:
+    """Spark's errors as ours, without their Java stacks."""
+    try:
+        yield
+    except UnischemaError:
+        raise
+    except Exception as error:
+        text = urls.redact(str(error))
+        lines = [
+            line.strip()
+            for line in text.splitlines()
+            if line.strip() and not re.match(r"\s+(at |\.\.\. )", line)
+        ]
+        causes = [line.removeprefix("Caused by: ") for line in lines if line.startswith("Caused by: ")]
+        if (
+            "Job aborted" not in text
+            and not _BAD_INPUT.search(text)
+            and type(error).__name__ != "PythonException"
+        ):
+            cause = next((line for line in lines if not line.startswith("An error occurred while")), "")
+            raise UsageError(
+                f"Spark can't read the source: {cause.lstrip(': ').rstrip('.;')}. Check its options."
+            ) from None
+        if bad := [line for line in lines if _BAD_INPUT.search(line)]:
+            files = re.findall(r"reading file (\S+?)\.?(?:\s|$)", text)
+            raise DataError(
+                f"Spark found bad input: {bad[-1].removeprefix('Caused by: ').rstrip('.')}. "
+                "Correct it, or set `mode` in `options`.",
+                source=files[0] if files else None,
+            ) from None
+        raise WorkerError(
+            f"Spark couldn't finish a task: {(causes or lines)[-1].rstrip('.')}. "
+            "See the executors' logs, then run the job again."
+        ) from None
