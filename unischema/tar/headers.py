@@ -220,7 +220,9 @@ class Scanner:
                 source=self._source,
                 member=_text(name),
             )
-        kind = _KINDS.get(flag, Kind.FOLDER if name.endswith(b"/") else Kind.FILE)
+        # The oldest format marks a folder only by its last slash. A long name has no checksum to trust.
+        is_old_folder = name.endswith(b"/") and not size and b"path" not in extensions
+        kind = _KINDS.get(flag, Kind.FOLDER if is_old_folder else Kind.FILE)
         if kind is Kind.FILE and any(keyword.startswith(b"GNU.sparse.") for keyword in extensions):
             kind = Kind.SPARSE
         map_continues = flag == ord("S") and block[482]
@@ -294,11 +296,19 @@ def _pax_records(data: bytes) -> dict[bytes, bytes] | None:
             return None
         end = start + int(data[start:space])
         keyword, equals, value = data[space + 1 : end].partition(b"=")
-        if end > total or not equals or not value.endswith(b"\n"):
+        if end > total or not equals or not value.endswith(b"\n") or _is_garbled(keyword):
             return None
         records[keyword] = value[:-1]
         start = end
     return records
+
+
+def _is_garbled(keyword: bytes) -> bool:
+    """Unknown keywords are passed over, so one damaged byte would otherwise drop a member's name or size."""
+    return any(
+        len(keyword) == len(known) and sum(a != b for a, b in zip(keyword, known, strict=True)) == 1
+        for known in (b"path", b"linkpath", b"size")
+    )
 
 
 def _text(name: bytes) -> str:
