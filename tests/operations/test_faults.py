@@ -1,4 +1,4 @@
-"""Whichever storage call fails, a reader sees the old version or the new, and a rerun ends with the right rows."""
+"""Whichever storage call fails, readers see the old version or the new, and a rerun gives the right rows."""
 
 import itertools
 import os

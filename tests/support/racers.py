@@ -22,7 +22,7 @@ def _remember(barrier):
 
 
 def race(shards, numbers, url, mode, options, meet_at_commit):
-    """One writer's status. All start together, and with `meet_at_commit` also first try to commit together."""
+    """One writer's status. All start together, and with `meet_at_commit` also commit together."""
     commit = finish.commit
 
     def commit_together(*arguments):

@@ -12,6 +12,11 @@ _COMMANDS = {
     "compact": "jobs",
     "info": "inspect",
     "head": "inspect",
+    "history": "maintain",
+    "verify": "maintain",
+    "repair": "maintain",
+    "tag": "maintain",
+    "vacuum": "maintain",
 }
 
 

@@ -103,7 +103,9 @@ def folder_problems(inventory: Inventory, latest: Manifest, files: Sequence[File
                     Problem("unpublished", path, f"this part of an older version is visible. {_REPAIR}")
                 )
             elif part.last == latest.version and folder.path(part.path) not in present:
-                problems.append(Problem("unpublished", path, f"this part is not in its place. {_REPAIR}"))
+                problems.append(
+                    Problem("unpublished", part.path, f"this part is not in its place. {_REPAIR}")
+                )
     if latest.layout != "adopted":
         markers: dict[str, Callable[[bytes], object]] = {
             SUCCESS: lambda content: int(content) == latest.version,
@@ -170,7 +172,7 @@ def _sound_manifests(
             if (manifest.version, manifest.dataset_id) == (version, dataset_id):
                 yield manifest
             else:
-                wrong = f"it is version {manifest.version} of dataset {manifest.dataset_id}. Restore it from a copy."
+                wrong = f"it is version {manifest.version} of dataset {manifest.dataset_id}. Restore it."
                 problems.append(Problem("manifest", path, wrong))
 
 

@@ -68,7 +68,7 @@ def tag(
     tag_url, manifest = folder.tag_url(name), folder.resolve(version)
     if not _is_whole(folder, manifest, _present_files(folder)):
         raise NotFoundError(
-            f"Version {manifest.version} of {folder} can't be tagged: parts of it are gone, as after a vacuum. "
+            f"Version {manifest.version} of {folder} can't be tagged: parts of it are gone. "
             "`unischema history` shows the versions that can be read."
         )
     content = json.dumps({"version": manifest.version}).encode() + b"\n"
