@@ -9,9 +9,11 @@ from unischema._version import __version__
 # A command's name, and the module of unischema.cli whose function of that name it is.
 _COMMANDS = {
     "materialize": "jobs",
+    "init": "init",
     "compact": "jobs",
     "info": "inspect",
     "head": "inspect",
+    "export": "export",
     "history": "maintain",
     "verify": "maintain",
     "repair": "maintain",

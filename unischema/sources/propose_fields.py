@@ -1,0 +1,146 @@
+"""Fields that suit the entries of some samples."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+
+from unischema.errors import DataError
+from unischema.schema.images.header import probe
+from unischema.schema.images.raster import Header
+from unischema.sources.image_files import IMAGE_EXTENSIONS
+from unischema.text import decode, parse_json
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# 007 and numbers of twenty digits are ids, which a float would spoil.
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_NUMBER_FILES = ("cls", "cls2", "class", "label", "index", "inx", "id", "count")
+_TEXT_FILES = ("txt", "text", "caption", "json", "xml", "yaml", "yml", "csv", "html", "md", "transcript")
+_SCALARS = {bool: "bool", int: "int64", float: "float64", str: "str", datetime: "timestamp", date: "date"}
+
+
+@dataclass
+class Proposal:
+    """One field: its declaration in the schema, and its rule in the source's `fields`."""
+
+    declared: dict[str, Any]
+    rule: dict[str, Any] = field(default_factory=dict)
+    note: str = ""
+    unfit: int = 0
+    """How many of the values it would reject."""
+
+
+def cell_type(cell: str) -> str | None:
+    """The narrowest dtype for a table's cell, or None for an empty one."""
+    text = cell.strip()
+    if not text:
+        return None
+    if _INTEGER.fullmatch(text):
+        return "int64"
+    return "float64" if _FLOAT.fullmatch(text) and text.lstrip("-")[:1] not in "eE" else "str"
+
+
+def propose_field(entry: str, values: Sequence[Any], from_text: bool) -> Proposal | None:
+    """A field for an entry's values, with None for a missing one. Nothing if no dtype suits them."""
+    present = [value for value in values if value is not None]
+    if present and all(isinstance(value, bytes) for value in present):
+        proposal: Proposal | None = _for_files(entry.rpartition(".")[2], present)
+    elif from_text and all(isinstance(value, str) for value in present):
+        proposal = _for_cells(present)
+    else:
+        proposal = _for_values(present)
+    if proposal and len(present) < len(values):
+        proposal.declared["nullable"] = True
+    return proposal
+
+
+def _for_cells(cells: Sequence[str]) -> Proposal:
+    kinds = set(map(cell_type, cells))
+    dtype = next((kind for kind in ("str", "float64", "int64") if kind in kinds), "str")
+    return Proposal({"dtype": dtype} | ({"nullable": True} if None in kinds and dtype != "str" else {}))
+
+
+def _for_values(values: Sequence[Any]) -> Proposal | None:
+    shape: list[None] = []
+    while values and all(isinstance(value, list) for value in values):
+        values = [element for value in values for element in value]
+        shape.append(None)
+    kinds = {_SCALARS.get(type(value)) for value in values}
+    kinds = {"float64"} if kinds == {"int64", "float64"} else kinds or {"str"}
+    if len(kinds) > 1 or None in kinds:
+        return None
+    return Proposal({"dtype": kinds.pop()} | ({"shape": shape} if shape else {}))
+
+
+def _for_files(extension: str, contents: Sequence[bytes]) -> Proposal:
+    headers = [header for content in contents if (header := header_of(content))]
+    if headers and (extension in IMAGE_EXTENSIONS or 2 * len(headers) > len(contents)):
+        proposal = _for_images(headers)
+        proposal.unfit = len(contents) - len(headers)
+        return proposal
+    try:
+        if extension == "npy":
+            return _for_arrays([np.load(io.BytesIO(content), allow_pickle=False) for content in contents])
+        if extension in _NUMBER_FILES:
+            return _for_cells([decode(content, None) for content in contents])
+        if extension in _TEXT_FILES:
+            texts = [decode(content, None) for content in contents]
+            return Proposal({"dtype": "str"}, note=_json_note(texts[0]) if extension == "json" else "")
+    except (ValueError, EOFError):
+        pass
+    return Proposal({"dtype": "bytes"})
+
+
+def header_of(content: Any) -> Header | None:
+    try:
+        return probe(content) if isinstance(content, bytes) else None
+    except DataError:
+        return None
+
+
+def upright_size(header: Header) -> tuple[int, int]:
+    return (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
+
+
+def _for_images(headers: Sequence[Header]) -> Proposal:
+    sizes = set(map(upright_size, headers))
+    deep = any(np.dtype(header.dtype).itemsize > 1 for header in headers)
+    jpegs = sum(header.format.lower() == "jpeg" for header in headers)
+    codec = "jpeg" if 2 * jpegs > len(headers) and not deep else "png"
+    if all(header.channels == 1 and not header.palette for header in headers):
+        channels = []
+    else:
+        alpha = codec == "png" and all(
+            header.channels in (2, 4) and header.format.lower() != "jpeg" for header in headers
+        )
+        channels = [4 if alpha else 3]
+    fixed = len(sizes) == 1 and len(headers) > 1
+    shape = [*(sizes.pop() if fixed else (None, None)), *channels]
+    note = (
+        ""
+        if fixed
+        else "sizes vary; for one size, give it here and add `fit: crop` to its entry in source.fields"
+    )
+    return Proposal({"dtype": "uint16" if deep else "uint8", "shape": shape, "codec": codec}, note=note)
+
+
+def _for_arrays(arrays: Sequence[Any]) -> Proposal:
+    if len({array.ndim for array in arrays}) > 1 or any(array.dtype.kind not in "biuf" for array in arrays):
+        return Proposal({"dtype": "bytes"}, note="arrays of several ranks, or not of numbers")
+    axes = zip(*(array.shape for array in arrays), strict=True)
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
+    dtype = np.result_type(*{array.dtype for array in arrays}).name
+    return Proposal({"dtype": dtype} | ({"shape": shape, "codec": "ndarray"} if shape else {}))
+
+
+def _json_note(text: str) -> str:
+    try:
+        value = parse_json(text)
+    except DataError:
+        return ""
+    key = next((key for key in value if key.isidentifier()), None) if isinstance(value, dict) else None
+    return f'the whole text; in source.fields, `{key}: "json:{key}"` takes one value from it' if key else ""
