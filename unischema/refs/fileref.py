@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Literal, cast
 
 from unischema.errors import DataError, UsageError
 from unischema.options import check_choice, check_count
@@ -23,7 +23,7 @@ _SHORT_NAMES = {"url": "u", "member": "m", "compression": "c", "start": "s", "en
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class FileRef:
-    """A file, a member of a tar archive, or a range of bytes: enough to open it on any host.
+    """A file, a member of a tar or zip archive, or a range of bytes: enough to open it on any host.
 
     `start` and `end` count bytes of the whole file once `compression` is undone. With a `member` they say
     where its content lies; a member with no `end` is looked up by name.
@@ -107,9 +107,9 @@ class FileRef:
         """The content as a stream, seekable unless compressed. `storage` may be a dict of storage options."""
         store = as_storage(storage)
         if self.member is not None and self.end is None:
-            from unischema.refs.members import locate
+            from unischema.refs.members import open_member
 
-            return locate(self, store).open(store)
+            return open_member(self, store)
         if self.compression is None and not self.start and self.end is None:
             return store.open(self.url)
         with ExitStack() as resources:
@@ -137,11 +137,18 @@ class FileRef:
             raise cut_short(self.name, self.end)
         return data
 
-    def split(self, n: int, storage: StorageLike = None, *, format: str | None = None) -> list["FileRef"]:
+    def split(
+        self,
+        n: int,
+        storage: StorageLike = None,
+        *,
+        format: str | None = None,
+        key_split: Literal["first", "last"] = "first",
+    ) -> list["FileRef"]:
         """At most `n` ranges of whole lines, tar samples or IDX items, which together hold all of them."""
         from unischema.refs.splitting import split
 
-        return split(self, n, as_storage(storage), format)
+        return split(self, n, as_storage(storage), format, key_split)
 
     def __str__(self) -> str:
         return self.to_string()
@@ -157,6 +164,14 @@ class FileRef:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileRef.from_string, (self.to_string(),)
+
+
+def as_ref(given: Any) -> FileRef:
+    """A reference, from itself, its string, a path or URL, or a string tensor that has a value."""
+    given = given.numpy() if hasattr(given, "numpy") else given
+    if isinstance(given, FileRef):
+        return given
+    return FileRef.from_string(given) if isinstance(given, str | bytes) else FileRef(given)
 
 
 def as_storage(storage: StorageLike) -> Storage:

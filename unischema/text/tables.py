@@ -48,7 +48,8 @@ class Table:
         position = self.find(column)
         if position is None:
             raise DataError(
-                f"the header on line {self.header_line} has no column {column!r}. {suggest(column, self.header)}",
+                f"the header on line {self.header_line} has no column {column!r}. "
+                f"{suggest(column, self.header)}",
                 source=self.name,
             )
         return position
@@ -61,8 +62,9 @@ class Table:
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                 raise DataError(
                     f"line {line} has {len(cells)} cells, but the header on line {self.header_line} names "
-                    f"{width} columns, split at {self.delimiter!r}. Give each row one cell a column, put quotes "
-                    f"round cells that hold {self.delimiter!r}, and remove notes above or below the table.",
+                    f"{width} columns, split at {self.delimiter!r}. Give each row one cell a column, "
+                    f"put quotes round cells that hold {self.delimiter!r}, "
+                    "and remove notes above or below the table.",
                     source=self.name,
                 )
             yield Row(line, cells[:width])
@@ -193,7 +195,9 @@ def _find_header(rows: list[Row], expect: Sequence[str]) -> Row:
     width = _usual_width(rows)
     for position, row in enumerate(rows):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != width
-        if width > 1 and (is_comment or not "".join(row.cells[1:]).strip()):
+        # A header that is one cell short is R's, over rows that start with their names.
+        is_short = len(row.cells) < width - 1
+        if width > 1 and (is_comment or is_short or not "".join(row.cells[1:]).strip()):
             continue
         if position and not _could_be_header(row):
             break

@@ -113,7 +113,8 @@ def _check_keys(node: Any, name: str | None, visited: set[int]) -> None:
             line = key.start_mark.line + 1
             if (key.tag, key.value) in lines:
                 raise DataError(
-                    f"line {line} repeats the key {key.value!r} of line {lines[key.tag, key.value]}. Remove one.",
+                    f"line {line} repeats the key {key.value!r} of line {lines[key.tag, key.value]}. "
+                    "Remove one.",
                     source=name,
                 )
             lines[key.tag, key.value] = line
