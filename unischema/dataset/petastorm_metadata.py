@@ -1,4 +1,4 @@
-"""Writes the `_common_metadata` file that lets stock Petastorm read a dataset, without importing Petastorm."""
+"""Writes the `_common_metadata` by which stock Petastorm reads a dataset, without importing Petastorm."""
 
 import json
 import keyword
@@ -65,21 +65,22 @@ _SCHEMA_ATTRIBUTES = (
 )
 
 
-def common_metadata(schema: Unischema, row_groups: Mapping[str, int]) -> bytes:
-    """The whole file. `row_groups` maps each data file's relative path to its number of row groups."""
+def common_metadata(
+    schema: Unischema, row_groups: Mapping[str, int], columns: pa.Schema | None = None
+) -> bytes:
+    """The whole file. `row_groups` maps each data file's relative path to its number of row groups.
+
+    `columns` is the data files' own schema, where another writer made them.
+    """
     entries = {
         PICKLE_KEY: pickle_schema(schema),
         ROW_GROUPS_KEY: json.dumps(dict(row_groups), sort_keys=True).encode(),
         JSON_KEY: json.dumps(schema.to_json()).encode(),
     }
     # Spark takes a folder's columns from this file, so it has them all, even those hidden from Petastorm.
-    return footer_file(schema.as_arrow_schema().with_metadata(entries))
-
-
-def footer_file(columns: pa.Schema) -> bytes:
-    """A Parquet file without rows."""
+    columns = schema.as_arrow_schema() if columns is None else columns
     sink = pa.BufferOutputStream()
-    pq.ParquetWriter(sink, columns).close()
+    pq.ParquetWriter(sink, columns.with_metadata({**(columns.metadata or {}), **entries})).close()
     return bytes(sink.getvalue())
 
 
@@ -107,7 +108,7 @@ def _obstacle(field: UnischemaField) -> str | None:
         if (field.type_name, column) == ("str", "binary"):
             return "Petastorm reads only ASCII text from a binary column"
     elif not isinstance(codec, NdarrayCodec | CompressedNdarrayCodec):
-        return f"Petastorm has no {type(codec).__name__}"
+        return "Petastorm refuses to load a custom codec"
     return None
 
 
@@ -117,7 +118,7 @@ def _is_identifier(name: str) -> bool:
 
 
 def pickle_schema(schema: Unischema) -> bytes:
-    """What pickling Petastorm's own schema would give, in protocol 0: ASCII, as Parquet's footer wants text."""
+    """Petastorm's own schema, pickled. Protocol 0 is ASCII, and Parquet's footer is meant for text."""
     hidden = inexpressible(schema)
     fields = {name: _field(field) for name, field in schema.fields.items() if name not in hidden}
     ordered = _call(_name("collections", "OrderedDict")) + _entries(fields)

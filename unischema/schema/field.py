@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from unischema.errors import DataError, SchemaError
 from unischema.schema import columns, dtypes
 from unischema.schema.codec import Codec, Encoded
+from unischema.schema.custom_codec import CustomCodec
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.list_codec import ListCodec
 from unischema.schema.ndarray_codec import CompressedNdarrayCodec, NdarrayCodec
@@ -135,7 +136,10 @@ def as_field(given: Any) -> UnischemaField:
         return given
     if not hasattr(given, "numpy_dtype"):
         raise SchemaError(f"A schema's fields must be UnischemaField objects, not {given!r}.")
-    return UnischemaField(given.name, given.numpy_dtype, given.shape, given.codec, given.nullable)
+    field = UnischemaField(given.name, given.numpy_dtype, given.shape, given.codec, bool(given.nullable))
+    if field.codec is None and field.type_name == "bytes" and not field.shape:
+        return field._replace(codec=ScalarCodec("string"))  # Petastorm's column for np.string_
+    return field
 
 
 def _as_shape(given: Any) -> Shape:
@@ -166,4 +170,8 @@ def _as_codec(given: Any) -> Codec | None:
                 return CompressedNdarrayCodec()
             case "CompressedImageCodec":
                 return CompressedImageCodec(given._image_codec.lstrip("."), given._quality)
+    if not isinstance(given, type) and all(
+        hasattr(given, name) for name in ("encode", "decode", "spark_dtype")
+    ):
+        return CustomCodec.wrapping(given)
     raise SchemaError(f"{given!r} isn't a codec. Use an instance of a class in unischema.codecs.")

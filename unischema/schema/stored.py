@@ -6,13 +6,14 @@ from typing import Any
 from unischema.errors import SchemaError, UsageError
 from unischema.options import check_choice, check_keys
 from unischema.schema.codec import Codec
+from unischema.schema.custom_codec import CustomCodec
 from unischema.schema.field import UnischemaField
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.list_codec import ListCodec
 from unischema.schema.ndarray_codec import CompressedNdarrayCodec, NdarrayCodec
 from unischema.schema.scalar_codec import ScalarCodec
 
-_FIELD_KEYS = ("dtype", "shape", "codec", "nullable", "quality", "column_type")
+_FIELD_KEYS = ("dtype", "shape", "codec", "nullable", "quality", "column_type", "custom")
 _CODECS = ("scalar", "list", "ndarray", "ndarray_compressed", "png", "jpeg", "jpg")
 
 
@@ -69,6 +70,8 @@ def _field_from_json(name: str, declared: Any) -> UnischemaField:
 
 def _codec_from_json(declared: Mapping[str, Any]) -> Codec | None:
     name = declared.get("codec")
+    if name == "custom" or "custom" in declared:
+        return CustomCodec.from_json(declared.get("custom") if name == "custom" else None)
     if name is None and "column_type" in declared:
         name = "list" if declared.get("shape") else "scalar"
     if name is not None:
