@@ -36,3 +36,17 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the third-party sample data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def spark():
+    from unischema.write.engines.spark_session import start_session
+
+    os.environ["PYSPARK_SUBMIT_ARGS"] = "--master local[2] --conf spark.sql.shuffle.partitions=2 pyspark-shell"
+    os.environ["SPARK_CONF_DIR"] = str(REPOSITORY / "conf")
+    try:
+        session, _ = start_session()
+    finally:
+        del os.environ["PYSPARK_SUBMIT_ARGS"], os.environ["SPARK_CONF_DIR"]
+    yield session
+    session.stop()

@@ -1,8 +1,14 @@
 """Small datasets for tests, written by the real job from values in memory."""
 
+import io
 import pickle
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from unischema.dataset.checksums import checksum
 from unischema.sources.base import Input, Listing, Sample, Source, Split
@@ -50,3 +56,17 @@ def write_dataset(path, schema, data, *, rows_per_part=None, class_entries=(), *
     groups = {f"{name}/{start}": rows[start : start + step] for start in range(0, len(rows), step)}
     materialize(RowsSource(groups, tuple(class_entries)), schema, path, engine="local", workers=1, **options)
     return str(path)
+
+
+def stored_columns(folder):
+    """The cells of the visible parts, as pyarrow alone reads them."""
+    return pa.concat_tables(pq.read_table(part) for part in sorted(Path(folder).glob("*.parquet"))).to_pydict()
+
+
+def stored_arrays(folder, name):
+    """A column of .npy cells, as NumPy alone reads them."""
+    return np.stack([np.load(io.BytesIO(cell)) for cell in stored_columns(folder)[name]])
+
+
+def snapshot(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
