@@ -25,11 +25,9 @@ _FOOTER_THREADS = 16
 
 
 class ParquetFiles(Table):
-    """Opening reads every footer. Without a `schema`, it is inferred from them and from `key=value` folders."""
+    """Opening reads every footer. A `schema` that isn't given comes from them and `key=value` folders."""
 
-    def __init__(
-        self, url: str, storage: Storage, files: Sequence[FileInfo], schema: Unischema | None = None
-    ) -> None:
+    def __init__(self, url: str, storage: Storage, files: Sequence[FileInfo], schema: Unischema | None = None) -> None:
         self.storage = storage
         self.infos = list(files)
         paths = [urls.redact(urls.relative(file.url, url)) for file in files]
@@ -99,14 +97,11 @@ class ParquetFiles(Table):
             metadata = open_parquet(pa.BufferReader(MAGIC + tail[-size:])).metadata
             return Footer(metadata, index_columns(metadata), info.size)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-            raise DataError(f"its Parquet footer is damaged ({error}). Replace it.", source=source) from None
+            cause = str(error).strip()
+            raise DataError(f"its Parquet footer is damaged ({cause!r}). Replace it.", source=source) from None
 
 
 def partition_of(path: str) -> dict[str, str | None]:
     """The values that a path's `key=value` folders stand for."""
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
-    return {
-        unquote(key): None if value == _HIVE_NULL else unquote(value)
-        for key, mark, value in pairs
-        if key and mark
-    }
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, mark, value in pairs if key and mark}

@@ -41,8 +41,8 @@ def files_in_folder(storage: Storage, folder: str) -> list[FileInfo]:
         kinds = [kind for log, kind in _TABLE_LOGS.items() if log in above]
         if kinds or (above[-1:] == ["metadata"] and name.endswith(".metadata.json")):
             raise UsageError(
-                f"{urls.redact(folder)} holds a {kinds[0] if kinds else 'Iceberg'} table, whose files include "
-                "deleted rows. Write a dataset from it with the `spark` source."
+                f"{urls.redact(folder)} is a table of {kinds[0] if kinds else 'Iceberg'}'s, whose files "
+                "include deleted rows. Write a dataset from it with the `spark` source."
             )
         if MANIFESTS in above[1:]:
             datasets.add("/".join(above[: above.index(MANIFESTS, 1)]))

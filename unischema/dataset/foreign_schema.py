@@ -90,9 +90,7 @@ def _unified(stored: Mapping[str, pa.Schema]) -> list[pa.Field]:
             present[-1].add(column.name)
             before, first_source = found.get(column.name, (column, source))
             try:
-                both = pa.unify_schemas(
-                    [pa.schema([before]), pa.schema([column])], promote_options="permissive"
-                )
+                both = pa.unify_schemas([pa.schema([before]), pa.schema([column])], promote_options="permissive")
             except pa.ArrowException:
                 raise DataError(
                     f"it is {column.type} here, but {before.type} in {first_source}. Read these files apart.",
@@ -101,9 +99,7 @@ def _unified(stored: Mapping[str, pa.Schema]) -> list[pa.Field]:
                 ) from None
             found[column.name] = both.field(0), first_source
     everywhere = set.intersection(*present)
-    return [
-        column if name in everywhere else column.with_nullable(True) for name, (column, _) in found.items()
-    ]
+    return [column if name in everywhere else column.with_nullable(True) for name, (column, _) in found.items()]
 
 
 def _leaves(column: pa.Field) -> Iterator[pa.Field]:

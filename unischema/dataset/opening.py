@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from unischema.dataset.folder import COMMON_METADATA, MANIFEST_NAME, MANIFESTS, DatasetFolder
 from unischema.dataset.table import Table
@@ -10,6 +11,7 @@ from unischema.dataset.version_table import VersionTable
 from unischema.errors import NotFoundError, UsageError
 from unischema.options import check_choice, check_count
 from unischema.schema import Unischema
+from unischema.schema.unischema import as_schema
 from unischema.storage import Storage, urls
 from unischema.storage.backend import FileInfo
 
@@ -22,10 +24,11 @@ def open_table(
     version: int | str | None = None,
     data_format: str | None = None,
     usage: str | None = None,
+    schema: Any = None,
 ) -> Table:
-    """Open a dataset, a manifest, a `.manifest` list, a Parquet or CarbonData folder or file, or a list of files.
+    """Open a dataset, a manifest, a `.manifest` list, or Parquet or CarbonData folders and files.
 
-    `usage` keeps only those lines of a `.manifest`.
+    `usage` keeps only those lines of a `.manifest`. `schema` decodes files that have no manifest of ours.
     """
     if data_format is not None:
         check_choice(data_format, _FORMATS, "data_format")
@@ -36,11 +39,11 @@ def open_table(
     url = places[0]
     listed = len(places) == 1 and urls.basename(url).lower().endswith((".manifest", ".manifest.gz"))
     if usage is not None and not listed:
-        raise UsageError(
-            f"usage picks lines of a .manifest file, which {urls.redact(url)} isn't. Leave it out."
-        )
+        raise UsageError(f"usage picks lines of a .manifest file, which {urls.redact(url)} isn't. Leave it out.")
     if len(places) == 1 and not listed and (table := _open_ours(url, storage, version)):
         _check_format(url, "parquet", data_format)
+        if schema is not None:
+            raise UsageError(f"{table} has its schema in its manifest. Leave schema out.")
         return table
 
     from unischema.dataset import foreign_files
@@ -60,7 +63,7 @@ def open_table(
     if version is not None:
         raise UsageError(f"{urls.redact(url)} isn't a unischema dataset, so it has no version {version!r}.")
     return _open_files(
-        url if listed or len(places) == 1 else _common_folder(places), storage, files, data_format
+        url if listed or len(places) == 1 else _common_folder(places), storage, files, data_format, schema
     )
 
 
@@ -70,9 +73,7 @@ def _open_ours(url: str, storage: Storage, version: int | str | None) -> Table |
         folder = DatasetFolder(urls.parent(urls.parent(url)), storage)
         manifest = folder.resolve(int(match[1]) if version is None else version)
         if manifest.version != int(match[1]):
-            raise UsageError(
-                f"{urls.redact(url)} isn't version {version!r}. Give the dataset's folder instead."
-            )
+            raise UsageError(f"{urls.redact(url)} isn't version {version!r}. Give the dataset's folder instead.")
         return VersionTable(folder, manifest)
     folder = DatasetFolder(url, storage)
     if versions := folder.versions():
@@ -98,23 +99,22 @@ def _files_at(url: str, storage: Storage) -> list[FileInfo]:
     return files
 
 
-def _open_files(url: str, storage: Storage, files: list[FileInfo], data_format: str | None) -> Table:
+def _open_files(url: str, storage: Storage, files: list[FileInfo], data_format: str | None, given: Any) -> Table:
     from unischema.dataset.foreign import ParquetFiles
     from unischema.dataset.foreign_files import CARBON_SUFFIX
 
     carbon = [file for file in files if urls.basename(file.url).lower().endswith(CARBON_SUFFIX)]
     if 0 < len(carbon) < len(files):
         if data_format is None:
-            raise UsageError(
-                f"{urls.redact(url)} has both Parquet and CarbonData files. Choose with data_format."
-            )
+            raise UsageError(f"{urls.redact(url)} has both Parquet and CarbonData files. Choose with data_format.")
         files = carbon if data_format.startswith("carbon") else [file for file in files if file not in carbon]
     _check_format(url, "carbon" if files == carbon else "parquet", data_format)
+    schema = _petastorm_schema(storage, files[0]) if given is None else as_schema(given)
     if files == carbon:
-        from unischema.dataset.carbon import open_carbon
+        from unischema.dataset.carbon.table import CarbonFiles
 
-        return open_carbon(url, storage, files)
-    return ParquetFiles(url, storage, files, _petastorm_schema(storage, files[0]))
+        return CarbonFiles(url, storage, files, schema)
+    return ParquetFiles(url, storage, files, schema)
 
 
 def _petastorm_schema(storage: Storage, file: FileInfo) -> Unischema | None:
@@ -140,6 +140,4 @@ def _common_folder(places: list[str]) -> str:
 
 def _check_format(url: str, found: str, data_format: str | None) -> None:
     if data_format is not None and data_format.startswith("carbon") != (found == "carbon"):
-        raise UsageError(
-            f"data_format is {data_format!r}, but {urls.redact(url)} holds {found} files. Leave data_format out."
-        )
+        raise UsageError(f"data_format is {data_format!r}, but {urls.redact(url)} holds {found} files. Leave it out.")

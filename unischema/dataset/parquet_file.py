@@ -70,9 +70,7 @@ class Footers:
 
 def open_parquet(source: Any, metadata: pq.FileMetaData | None = None, **options: Any) -> pq.ParquetFile:
     # In nanoseconds, Spark's INT96 timestamps would wrap round outside the years 1677 to 2262.
-    return pq.ParquetFile(
-        source, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options
-    )
+    return pq.ParquetFile(source, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
 
 
 def read_fields(
@@ -129,16 +127,14 @@ def _read_columns(
 ) -> dict[str, pa.ChunkedArray]:
     indexes = [footer.columns[name] for name in names]
     ranges = [(index.offsets[group], index.offsets[group] + index.sizes[group]) for index in indexes]
-    file = _FetchedRanges(
-        {start: read_range(start, end) for start, end in _requests(ranges)}, footer.file_size
-    )
+    file = _FetchedRanges({start: read_range(start, end) for start, end in _requests(ranges)}, footer.file_size)
     for name, index, (start, end) in zip(names, indexes, ranges, strict=True):
         chunk = file.view(start, end)
         if len(chunk) < end - start:
             raise CorruptDatasetError("the file is cut short. Restore it from a copy.", field=name)
         if index.checksums and checksum(chunk) != index.checksums[group]:
             raise CorruptDatasetError(
-                "its bytes don't match their checksum. Restore the file from a copy, or write the dataset again.",
+                "its bytes don't match their checksum. Restore the file, or write the dataset again.",
                 field=name,
             )
     unchecked = _HAS_PAGE_CHECKSUMS and not indexes[0].checksums
@@ -147,7 +143,8 @@ def _read_columns(
         parquet = open_parquet(pa.PythonFile(file, "r"), footer.metadata, **options)
         table = parquet.read_row_group(group, names, use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"it can't be read as Parquet ({error}). Restore the file from a copy.") from None
+        cause = str(error).strip()
+        raise DataError(f"it can't be read as Parquet ({cause!r}). Restore the file from a copy.") from None
     promised = footer.metadata.row_group(group).num_rows
     if table.num_rows != promised:
         raise DataError(f"it has {table.num_rows} rows, not {promised}. Restore the file from a copy.")

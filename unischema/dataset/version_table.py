@@ -20,9 +20,7 @@ _INDEXES_AT_ONCE = 256
 class VersionTable(Table):
     def __init__(self, folder: DatasetFolder, manifest: Manifest) -> None:
         files = [
-            TableFile(
-                folder.path(part.path), f"{part.checksum}:{part.size}:{part.partition}", part.rows, part.bytes
-            )
+            TableFile(folder.path(part.path), f"{part.checksum}:{part.size}:{part.partition}", part.rows, part.bytes)
             for part in manifest.parts
         ]
         super().__init__(folder.url, folder.storage, manifest.schema, files, manifest.dataset_id)

@@ -1,4 +1,4 @@
-"""Small operations on batches: arrays with one row along the first axis, masked if their field is nullable."""
+"""Operations on batches: arrays with one row along the first axis, masked if their field is nullable."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def row_bytes(field: UnischemaField) -> int:
 
 
 def null_rows(batch: NDArray[Any]) -> NDArray[np.bool_]:
-    if not isinstance(batch, np.ma.MaskedArray):
+    if not is_masked(batch):
         return np.zeros(len(batch), np.bool_)
     return np.asarray(np.ma.getmaskarray(batch).any(axis=tuple(range(1, batch.ndim))))
 
@@ -46,10 +46,7 @@ def as_rows(batch: NDArray[Any]) -> Sequence[Any]:
     """Each row's value, with None for a null."""
     if not is_masked(batch):
         return list(batch)
-    return [
-        None if null else value
-        for value, null in zip(np.asarray(batch), null_rows(batch).tolist(), strict=True)
-    ]
+    return [None if null else value for value, null in zip(np.asarray(batch), null_rows(batch).tolist(), strict=True)]
 
 
 def take(batch: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
@@ -64,8 +61,4 @@ def concatenate(batches: Sequence[NDArray[Any]]) -> NDArray[Any]:
     first = batches[0]
     joined = aligned_empty((sum(map(len, batches)), *first.shape[1:]), first.dtype)
     np.concatenate([np.asarray(batch) for batch in batches], out=joined)
-    return (
-        masked(joined, np.concatenate([null_rows(batch) for batch in batches]))
-        if is_masked(first)
-        else joined
-    )
+    return masked(joined, np.concatenate([null_rows(batch) for batch in batches])) if is_masked(first) else joined

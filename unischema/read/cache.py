@@ -72,9 +72,7 @@ class CacheOptions:
             from unischema.read.disk_cache import DiskCache
 
             assert self.cache_location is not None
-            return DiskCache(
-                self.cache_location, self.cache_size_limit, self.cache_extra_settings, table, names
-            )
+            return DiskCache(self.cache_location, self.cache_size_limit, self.cache_extra_settings, table, names)
         if self.cache_type == "memory-cache":
             memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
             return MemoryCache(self.cache_size_limit or memory // 4)
@@ -110,9 +108,7 @@ class MemoryCache:
 class GroupReader:
     """Reads row groups for one pass."""
 
-    def __init__(
-        self, table: Table, names: Sequence[str], cache: Cache | None, diagnostics: Diagnostics
-    ) -> None:
+    def __init__(self, table: Table, names: Sequence[str], cache: Cache | None, diagnostics: Diagnostics) -> None:
         self._table, self._names, self._cache, self._diagnostics = table, names, cache, diagnostics
         # Reading ahead into the next epoch must find a group that is on its way into the cache.
         self._locks = [threading.Lock() for _ in range(_GROUP_LOCKS if cache else 0)]

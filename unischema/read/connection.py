@@ -71,7 +71,7 @@ def _from_obs_client(client: Any) -> dict[str, Any]:
     server = getattr(client, "server", None)
     if not (key and secret and server):
         raise UsageError(
-            f"obs_client must be an ObsClient with keys and a server, which this {type(client).__name__} isn't. "
+            f"obs_client must be an ObsClient with keys and a server, not this {type(client).__name__}. "
             "Or use storage_options."
         )
     if "://" not in server:

@@ -47,18 +47,14 @@ class Decoder:
     def __init__(self, table: Table, decoding: Decoding) -> None:
         spec = TransformSpec.of(decoding.transform_spec)
         self.ngram = NGram.of(decoding.schema_fields)
-        view = _view(
-            table, self.ngram.stored_fields(table.schema, spec) if self.ngram else decoding.schema_fields
-        )
+        view = _view(table, self.ngram.stored_fields(table.schema, spec) if self.ngram else decoding.schema_fields)
         self._decode = decoding.decode
         self._resizer: Any = None
         resized: Mapping[str, UnischemaField] = {}
         if decoding.image_size is not None:
             from unischema.read.resize import Resizer
 
-            self._resizer = Resizer(
-                decoding.image_size, table.schema, table.follows, wanted=tuple(view.fields)
-            )
+            self._resizer = Resizer(decoding.image_size, table.schema, table.follows, wanted=tuple(view.fields))
             resized = self._resizer.fields
         self.resized = frozenset(resized)
         fields = [field if decoding.decode else _undecoded(field) for field in view.fields.values()]
@@ -97,14 +93,10 @@ class Decoder:
             return list(values.values())
         firsts = np.arange(0, len(rows.row_ids), span) - min(self.layout.steps)
         return [
-            batches.take(values[name], firsts + offset)
-            for offset, names in self.layout.steps.items()
-            for name in names
+            batches.take(values[name], firsts + offset) for offset, names in self.layout.steps.items() for name in names
         ]
 
-    def _decode_cells(
-        self, cells: Mapping[str, pa.Array], seeds: NDArray[np.uint64]
-    ) -> dict[str, NDArray[Any]]:
+    def _decode_cells(self, cells: Mapping[str, pa.Array], seeds: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
         decode = UnischemaField.decode_column if self._decode else _as_lists
         values = {field.name: decode(field, cells[field.name]) for field in self._late}
         if self._resizer:
@@ -131,9 +123,7 @@ def _view(table: Table, wanted: Sequence[Any] | str | None) -> Unischema:
     wanted = wanted if wanted is None or isinstance(wanted, str) else list(wanted)
     for name, kind in table.unreadable.items():
         if wanted is not None and name in ([wanted] if isinstance(wanted, str) else wanted):
-            raise SchemaError(
-                f"The column {name!r} of {table} is a {kind}, which can't be read. Leave it out."
-            )
+            raise SchemaError(f"The column {name!r} of {table} is a {kind}, which can't be read. Leave it out.")
     view = table.schema if wanted is None else table.schema.create_schema_view(wanted)
     if not view.fields:
         raise SchemaError(f"No field of {table} is selected. Name at least one in schema_fields.")

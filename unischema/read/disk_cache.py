@@ -48,8 +48,7 @@ class DiskCache:
         self._policy = settings.get("eviction_policy", "least-recently-used")
         columns = repr([(name, str(table.schema.fields[name].arrow_field.type)) for name in self._names])
         self._prefixes = [
-            xxhash.xxh3_128_hexdigest(f"{file.content_key}{columns}".encode(errors="replace"))
-            for file in table.files
+            xxhash.xxh3_128_hexdigest(f"{file.content_key}{columns}".encode(errors="replace")) for file in table.files
         ]
         self._opened = time.time()
         self._warned = False
@@ -70,7 +69,7 @@ class DiskCache:
                         self._remove(ledger, name)
         except OSError as error:
             raise UsageError(
-                f"cache_location {self._folder} can't be used ({error}). Choose a folder that you can write to."
+                f"cache_location {self._folder} can't be used ({error}). Choose a writable folder."
             ) from None
 
     def get(self, group: int) -> dict[str, pa.Array] | None:
@@ -86,9 +85,7 @@ class DiskCache:
         if self._policy != "least-recently-stored":
             with contextlib.suppress(OSError):
                 os.utime(path)
-        batch = pa.ipc.open_stream(
-            content, options=pa.ipc.IpcReadOptions(use_threads=False)
-        ).read_next_batch()
+        batch = pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
         return dict(zip(batch.schema.names, batch.columns, strict=True))
 
     def put(self, group: int, columns: dict[str, pa.Array]) -> None:

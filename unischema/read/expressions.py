@@ -20,9 +20,7 @@ class ExpressionFilter:
         self._expression = expression
         whole = schema.as_arrow_schema()
         if problem := self._problem(whole):
-            raise UsageError(
-                f"filters: {expression} can't be applied ({problem}). Check its fields and types."
-            )
+            raise UsageError(f"filters: {expression} can't be applied ({problem}). Check its fields and types.")
         used = [column for at, column in enumerate(whole) if self._problem(whole.remove(at))]
         self._schema = pa.schema([column.with_nullable(True) for column in used or [whole.field(0)]])
         self.names: list[str] = self._schema.names
@@ -35,7 +33,7 @@ class ExpressionFilter:
         return None
 
     def settle(self, statistics: Mapping[str, Statistics], rows: int) -> bool | None:
-        """Arrow drops a file whose partition can't match, so the statistics pose as one. Nothing is opened."""
+        """Arrow drops a file whose partition can't match, so statistics pose as one. Nothing is opened."""
         known = pc.scalar(True)
         for column in self._schema:
             found, field = statistics[column.name], pc.field(column.name)

@@ -79,12 +79,13 @@ def make_reader(
     shuffle_buffer_mb: float = 256,
     storage_options: Mapping[str, Any] | None = None,
     usage: str | None = None,
+    schema: Any = None,
     **properties: Any,
 ) -> Reader:
     """Open a dataset as an iterator of named tuples: batches of column arrays, or rows if not `is_batch`.
 
-    The order depends only on the version, seed, epoch, shard and shuffle settings. `properties` takes the other
-    keywords of pycarbon and Petastorm. docs/reader.md describes every argument.
+    The order depends only on the version, seed, epoch, shard and shuffle settings. `properties` takes the
+    other keywords of pycarbon and Petastorm. docs/reader.md describes every argument.
     """
     if dataset_url is None:
         raise UsageError("make_reader needs dataset_url: the path or URL of a dataset.")
@@ -102,7 +103,7 @@ def make_reader(
     storage = ReaderStorage(options, given.get("filesystem"))
 
     saved = None if state is None else states.checked(state)
-    table = _open(dataset_url, storage, version, saved, data_format, usage)
+    table = _open(dataset_url, storage, version, saved, data_format, usage, schema)
     decoder = Decoder(table, decoding)
     if schema_fields is None:
         warn_of_unreadable(table)
@@ -112,8 +113,8 @@ def make_reader(
     schedule = Schedule(int(selection.counts.sum()), sharding, batch_size or 1, drop_last, epochs)
     if num_epochs is None and not schedule.items_an_epoch:
         raise UsageError(
-            f"An endless reader needs something to yield, but {table} has {schedule.rows} selected rows, too few "
-            "for this shard. Check filters, shard_count, batch_size and drop_last."
+            f"An endless reader needs something to yield, but {table} has {schedule.rows} selected rows, "
+            "too few for this shard. Check filters, shard_count, batch_size and drop_last."
         )
     cache = caching.open(table, decoder.columns)
     plan = Plan(table, selection, shuffling, schedule, batch_size, decoder, pool, cache, storage.diagnostics)
@@ -143,9 +144,10 @@ def _open(
     saved: Mapping[str, Any] | None,
     data_format: str | None,
     usage: str | None,
+    schema: Any,
 ) -> Table:
     """With a state and no `version`, the version that the state was saved on."""
-    table = open_table(url, storage, version, data_format, usage)
+    table = open_table(url, storage, version, data_format, usage, schema)
     if saved is None:
         return table
     states.check_dataset(saved, table)
@@ -161,9 +163,7 @@ def _checked_properties(properties: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in properties.items():
         if name not in _PROPERTIES:
             known = [*make_reader.__annotations__.keys() - {"properties", "return"}, *_PROPERTIES]
-            raise _UnknownKeywordError(
-                f"make_reader has no argument {name!r}. {suggest(name, sorted(known))}"
-            )
+            raise _UnknownKeywordError(f"make_reader has no argument {name!r}. {suggest(name, sorted(known))}")
         if value is not None and name in _IMPLEMENTATIONS and value not in _IMPLEMENTATIONS[name]:
             raise UsageError(f"{name} can't be {value!r}. It has no effect on the rows: leave it out.")
     return {name: value for name, value in properties.items() if value is not None}
@@ -187,9 +187,7 @@ def _check_counts(
     is_batch: bool, batch_size: int | None, drop_last: bool, num_epochs: int | None, start_epoch: int
 ) -> None:
     if not is_batch and (batch_size is not None or drop_last):
-        raise UsageError(
-            "batch_size and drop_last apply to batches, but is_batch is False. Drop one or the other."
-        )
+        raise UsageError("batch_size and drop_last apply to batches, but is_batch is False. Drop one or the other.")
     if batch_size is not None:
         check_count(batch_size, "batch_size")
     if num_epochs is not None:

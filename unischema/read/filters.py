@@ -24,7 +24,11 @@ Verdict = bool | None
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("=", "=="), operator.eq),
-    "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
 
 
@@ -46,9 +50,7 @@ def as_filter(given: Any, schema: Unischema) -> Filter:
     if not isinstance(given, list | tuple) or not given:
         raise _malformed(given)
     alternatives = [given] if _is_term(given[0]) else given
-    if not all(
-        isinstance(terms, list | tuple) and terms and all(map(_is_term, terms)) for terms in alternatives
-    ):
+    if not all(isinstance(terms, list | tuple) and terms and all(map(_is_term, terms)) for terms in alternatives):
         raise _malformed(given)
     return _Alternatives([[_Term(schema, *term) for term in terms] for terms in alternatives])
 
@@ -84,10 +86,7 @@ class _Alternatives:
 
     def mask(self, columns: Mapping[str, pa.Array]) -> NDArray[np.bool_]:
         values = {name: field.decode_column(columns[name]) for name, field in self._fields.items()}
-        each = [
-            np.all([term.mask(values[term.field.name]) for term in terms], axis=0)
-            for terms in self._alternatives
-        ]
+        each = [np.all([term.mask(values[term.field.name]) for term in terms], axis=0) for terms in self._alternatives]
         return np.asarray(np.any(each, axis=0))
 
 
@@ -109,9 +108,7 @@ class _Term:
             raise UsageError(f"filters: {operation!r} needs a list or set of values, not {value!r}.")
         listed = list(value)
         self._nulls_pass = any(each is None for each in listed) == (operation == "in")
-        self._members = _members(
-            self.field, [_operand(self.field, each) for each in listed if each is not None]
-        )
+        self._members = _members(self.field, [_operand(self.field, each) for each in listed if each is not None])
         self._set = set(self._members) if self._members.dtype == object else set()
 
     def mask(self, batch: NDArray[Any]) -> NDArray[np.bool_]:
@@ -157,9 +154,7 @@ class _Term:
             exact = ends.astype(np.float64) if dtype.kind == "f" else ends
             hit = bool(exact[0] <= self._value <= exact[1])
         else:
-            inside = np.searchsorted(self._members, ends[1:], "right") - np.searchsorted(
-                self._members, ends[:1]
-            )
+            inside = np.searchsorted(self._members, ends[1:], "right") - np.searchsorted(self._members, ends[:1])
             hit = bool(inside[0])
         return {True, False} if hit else outcomes
 
@@ -170,16 +165,14 @@ def _naive(value: Any) -> Any:
 
 
 def _operand(field: UnischemaField, value: Any) -> Any:
-    """A filter's value, in a type that compares with the field's. Text is parsed, as partitions are named by it."""
+    """A value in a type that compares with the field's. Text is parsed, as partitions are named by it."""
     kind = field.array_dtype.kind
     value = value.item() if isinstance(value, np.generic) and not isinstance(value, np.datetime64) else value
     try:
         if kind == "M" and isinstance(value, str | datetime.date | np.datetime64):
             if hasattr(value, "to_datetime64"):  # pandas keeps nanoseconds
                 return value.to_datetime64()
-            return np.datetime64(
-                _naive(datetime.datetime.fromisoformat(value) if isinstance(value, str) else value)
-            )
+            return np.datetime64(_naive(datetime.datetime.fromisoformat(value) if isinstance(value, str) else value))
         if field.type_name == "decimal" and isinstance(value, str | int | float | decimal.Decimal):
             return decimal.Decimal(str(value))
         if kind in "biuf" and isinstance(value, str | numbers.Real | decimal.Decimal):

@@ -171,9 +171,7 @@ class HeldWindow:
         needed = [selection.rows_for(piece.group, order.members(piece)) for piece in pieces]
         self._rows = hold([(piece.group, rows) for piece, (rows, _) in zip(pieces, needed, strict=True)])
         firsts = [
-            start + first
-            for start, (_, first) in zip(self._rows.starts, needed, strict=False)
-            if first is not None
+            start + first for start, (_, first) in zip(self._rows.starts, needed, strict=False) if first is not None
         ]
         self._first_rows = np.concatenate(firsts) if firsts else None
         self._mixing = Task(functools.partial(order.mixing, window))

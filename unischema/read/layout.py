@@ -31,7 +31,4 @@ class Layout:
 
     def _by_offset(self, values: Iterable[Any]) -> dict[int, Any]:
         rest = iter(values)
-        return {
-            offset: row_type(names)(*(next(rest) for _ in names))
-            for offset, names in (self.steps or {}).items()
-        }
+        return {offset: row_type(names)(*(next(rest) for _ in names)) for offset, names in (self.steps or {}).items()}

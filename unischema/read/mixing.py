@@ -37,12 +37,10 @@ class MixPosition:
 class WeightedSamplingReader(Stream):
     """Each item comes from one of the readers, by their weights. A pass ends when the chosen one is empty.
 
-    The readers must yield the same fields, and belong to the mix from now on. Without a `seed`, theirs decide.
+    The readers must yield the same fields, and now belong to the mix. Without a `seed`, theirs decide.
     """
 
-    def __init__(
-        self, readers: Sequence[Stream], probabilities: Sequence[float], seed: int | None = None
-    ) -> None:
+    def __init__(self, readers: Sequence[Stream], probabilities: Sequence[float], seed: int | None = None) -> None:
         self.readers = list(readers)
         weights = list(probabilities)
         _check(self.readers, weights)
@@ -132,14 +130,10 @@ class WeightedSamplingReader(Stream):
         return self.num_epochs is not None
 
     def open_source(self, position: MixPosition, chunking: Chunking) -> ChunkSource:
-        sources = [
-            r.open_source(own, Chunking()) for r, own in zip(self.readers, position.readers, strict=True)
-        ]
+        sources = [r.open_source(own, Chunking()) for r, own in zip(self.readers, position.readers, strict=True)]
         row_bytes = max(sum(map(batches.row_bytes, self.fields)), 1)
         items = 1 if self.batched_output else min(max((chunking.size or _CHUNK_BYTES) // row_bytes, 1), 1024)
-        cursors = [
-            _Cursor(source, r.batch_size or 1) for source, r in zip(sources, self.readers, strict=True)
-        ]
+        cursors = [_Cursor(source, r.batch_size or 1) for source, r in zip(sources, self.readers, strict=True)]
         return _Mixer(cursors, self._choices(position), items, chunking)
 
     def state_of(self, position: MixPosition) -> dict[str, Any]:
@@ -160,7 +154,7 @@ class WeightedSamplingReader(Stream):
             or not all(is_count(state.get(k)) for k in keys)
         ):
             raise UsageError(
-                f"This isn't the state of a mix of {len(self.readers)} readers. Pass what its state_dict() returned."
+                f"This isn't the state of a mix of {len(self.readers)} readers. Pass one from state_dict()."
             )
         readers = tuple(reader.position_of(own) for reader, own in zip(self.readers, saved, strict=True))
         return MixPosition(state["seed"], state["epoch"], state["drawn"], readers)
@@ -176,23 +170,19 @@ def _check(readers: Sequence[Stream], weights: Sequence[Any]) -> None:
         raise UsageError("WeightedSamplingReader needs a list of two or more readers from make_reader.")
     sound = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
     if len(weights) != len(readers) or not sound or not sum(weights):
-        raise UsageError(
-            f"probabilities must be {len(readers)} numbers, none negative and not all 0, not {weights!r}."
-        )
+        raise UsageError(f"probabilities must be {len(readers)} numbers, none negative and not all 0, not {weights!r}.")
     first = readers[0]
     for number, reader in enumerate(readers[1:], 1):
         if reader.batched_output != first.batched_output or reader.layout.steps != first.layout.steps:
             raise UsageError(f"Readers 0 and {number} differ in is_batch or in their NGram. Open them alike.")
         if reader.fields != first.fields:
             raise UsageError(
-                f"Readers 0 and {number} yield different fields: {list(first.fields)} and {list(reader.fields)}. "
-                "Make them alike with schema_fields or a TransformSpec."
+                f"Readers 0 and {number} yield different fields: {list(first.fields)} and "
+                f"{list(reader.fields)}. Make them alike with schema_fields or a TransformSpec."
             )
         ours, theirs = getattr(first, "classes", {}), getattr(reader, "classes", {})
         for name in ours.keys() & theirs.keys() & first.layout.schema.fields.keys():
-            clashes = [
-                key for key in ours[name].keys() & theirs[name].keys() if ours[name][key] != theirs[name][key]
-            ]
+            clashes = [key for key in ours[name].keys() & theirs[name].keys() if ours[name][key] != theirs[name][key]]
             if clashes and not any(getattr(each, "transform_spec", None) for each in (first, reader)):
                 raise UsageError(
                     f"In {name!r}, the id {clashes[0]} is {ours[name][clashes[0]]!r} for reader 0 but "
@@ -201,10 +191,8 @@ def _check(readers: Sequence[Stream], weights: Sequence[Any]) -> None:
                 )
 
 
-def _choices(
-    position: MixPosition, bounds: tuple[float, ...], left: list[int | None]
-) -> Iterator[NDArray[np.intp]]:
-    """The readers that are drawn from a position on, in blocks, until one is drawn that has no items `left`."""
+def _choices(position: MixPosition, bounds: tuple[float, ...], left: list[int | None]) -> Iterator[NDArray[np.intp]]:
+    """The readers drawn from a position on, in blocks, until one is drawn that has no items `left`."""
     block, skip = divmod(position.drawn, _DRAWS_A_BLOCK)
     while not position.finished:
         choices = _draw(position.seed, position.epoch, block, bounds)[skip:]
@@ -243,9 +231,7 @@ class _Cursor:
                 self._chunk, self._at = chunk, 0
             start, self._at = self._at, min(self._at + items, self._chunk.items)
             items -= self._at - start
-            yield [
-                column[start * self._item_rows : self._at * self._item_rows] for column in self._chunk.columns
-            ]
+            yield [column[start * self._item_rows : self._at * self._item_rows] for column in self._chunk.columns]
 
 
 class _Mixer:
@@ -281,9 +267,7 @@ class _Mixer:
             counts = np.bincount(choices, minlength=len(self._cursors)).tolist()
             parts = [part for cursor, n in zip(self._cursors, counts, strict=True) for part in cursor.take(n)]
             places = np.argsort(np.argsort(choices, kind="stable"))[own]
-            columns = [
-                batches.take(batches.concatenate(slices), places) for slices in zip(*parts, strict=True)
-            ]
+            columns = [batches.take(batches.concatenate(slices), places) for slices in zip(*parts, strict=True)]
         return Chunk(columns, len(columns[0]), len(own), last=self._next is None)
 
     def pause(self) -> None:

@@ -15,7 +15,7 @@ from unischema.schema import Unischema, UnischemaField
 
 
 class NGram:
-    """Given as `schema_fields`, it makes each item a dict from offset to a named tuple of that offset's fields.
+    """Given as `schema_fields`, it makes each item a dict from offset to a named tuple of its fields.
 
     A run never crosses a row group, whose rows must be sorted by `timestamp_field`. It is left out if a step
     in it is larger than `delta_threshold`. With `timestamp_overlap=False`, no two runs share a timestamp.
@@ -61,9 +61,7 @@ class NGram:
         return [name for name in schema.fields if name in names]
 
     def steps(self, schema: Unischema) -> dict[int, tuple[str, ...]]:
-        return {
-            offset: tuple(schema.create_schema_view(wanted).fields) for offset, wanted in self.fields.items()
-        }
+        return {offset: tuple(schema.create_schema_view(wanted).fields) for offset, wanted in self.fields.items()}
 
     def timestamp_in(self, schema: Unischema) -> UnischemaField:
         matches = list(schema.create_schema_view([self.timestamp_field]).fields.values())
@@ -76,14 +74,10 @@ class NGram:
     def starts(self, timestamps: NDArray[Any]) -> NDArray[np.bool_]:
         """For each of a row group's rows, whether a run starts at it."""
         if (timestamps[1:] < timestamps[:-1]).any():
-            raise DataError(
-                "an NGram needs each row group sorted by this field. Write the rows in that order."
-            )
+            raise DataError("an NGram needs each row group sorted by this field. Write the rows in that order.")
         threshold = self.delta_threshold
         threshold = np.timedelta64(threshold) if isinstance(threshold, datetime.timedelta) else threshold
-        if (timestamps.dtype.kind == "M") != isinstance(threshold, np.timedelta64) or isinstance(
-            threshold, str | None
-        ):
+        if (timestamps.dtype.kind == "M") != isinstance(threshold, np.timedelta64) or isinstance(threshold, str | None):
             wanted = "a timedelta" if timestamps.dtype.kind == "M" else "a number"
             raise UsageError(f"delta_threshold must be {wanted} for this timestamp_field, not {threshold!r}.")
         steps = np.diff(timestamps)

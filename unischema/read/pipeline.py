@@ -151,9 +151,7 @@ class _Windows:
         if latest and latest[0] is stretch.order and latest[1].window == stretch.window:
             stretch.held = latest[1]
         else:
-            hold = functools.partial(
-                HeldRows, plan.table, dense=plan.decoder.dense, encoded=plan.decoder.encoded
-            )
+            hold = functools.partial(HeldRows, plan.table, dense=plan.decoder.dense, encoded=plan.decoder.encoded)
             stretch.held = HeldWindow(stretch.order, stretch.window, plan.selection, hold, self._read)
             self._latest = stretch.order, stretch.held
             for task in stretch.held.tasks:
@@ -222,9 +220,7 @@ def _chunk_items(plan: Plan, item_bytes: int, chunk_bytes: int) -> int:
     items = chunk_bytes // item_bytes
     stored_row = max(int(plan.table.group_bytes.sum()) // max(plan.table.num_rows, 1), 1)
     if plan.decoder.has_work:
-        items = min(
-            items, min(_SLOW_CHUNK_ROWS, _SLOW_CHUNK_STORED_BYTES // stored_row) // plan.schedule.item_rows
-        )
+        items = min(items, min(_SLOW_CHUNK_ROWS, _SLOW_CHUNK_STORED_BYTES // stored_row) // plan.schedule.item_rows)
     return max(items, 1)
 
 

@@ -1,4 +1,4 @@
-"""Row predicates, under Petastorm's names. A predicate must be pure: every rank has to select the same rows."""
+"""Row predicates, under Petastorm's names. They must be pure: every rank has to select the same rows."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -27,9 +27,7 @@ def _as_set(values: Iterable[Any]) -> frozenset[Any]:
 
 def check_predicate(given: Any) -> None:
     if not (hasattr(given, "get_fields") and hasattr(given, "do_include")):
-        raise UsageError(
-            f"{given!r} isn't a predicate. Use one from unischema.predicates, such as in_lambda(fields, function)."
-        )
+        raise UsageError(f"{given!r} isn't a predicate. Wrap a function in unischema.predicates.in_lambda.")
 
 
 class PredicateBase(ABC):
@@ -75,7 +73,7 @@ class in_intersection(_OfOneField):
 
 
 class in_lambda(PredicateBase):
-    """Keeps rows for which a function holds. It gets the fields' values in order, then `state_arg` if given."""
+    """Keeps rows for which a function holds. It gets the fields' values in order, then any `state_arg`."""
 
     def __init__(
         self, predicate_fields: Sequence[Any], predicate_func: Callable[..., Any], state_arg: Any = None
@@ -110,9 +108,7 @@ class in_negate(PredicateBase):
 class in_reduce(PredicateBase):
     """Combines predicates with a function of their results, such as `all` or `any`."""
 
-    def __init__(
-        self, predicate_list: Iterable[PredicateBase], reduce_func: Callable[[list[bool]], Any]
-    ) -> None:
+    def __init__(self, predicate_list: Iterable[PredicateBase], reduce_func: Callable[[list[bool]], Any]) -> None:
         self._predicates = list(predicate_list)
         for predicate in self._predicates:
             check_predicate(predicate)
@@ -133,9 +129,7 @@ class in_pseudorandom_split(_OfOneField):
         if not 0 <= subset_index < len(fraction_list):
             raise UsageError(f"subset_index is {subset_index}, but there are {len(fraction_list)} fractions.")
         if min(fraction_list) < 0 or sum(fraction_list) > 1 + 1e-9:
-            raise UsageError(
-                f"The fractions {fraction_list} must not be negative, nor add up to more than 1."
-            )
+            raise UsageError(f"The fractions {fraction_list} must not be negative, nor add up to more than 1.")
         self._low, self._high = (
             sum(fraction_list[:count]) * (_BUCKETS - 1) for count in (subset_index, subset_index + 1)
         )

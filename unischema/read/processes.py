@@ -134,10 +134,7 @@ class Processes:
         if failure is not None:
             error, trace = failure
             raise error from _RemoteTraceback(trace)
-        return [
-            values if nulls is None else batches.masked(values, nulls)
-            for values, nulls in map(_restored, columns)
-        ]
+        return [values if nulls is None else batches.masked(values, nulls) for values, nulls in map(_restored, columns)]
 
     def end(self) -> None:
         for worker in list(self._busy):  # its thread sees the death, and cleans up
@@ -162,14 +159,10 @@ def pickled(decoder: Decoder) -> bytes:
 
 
 def _death(code: int) -> WorkerError:
-    how = (
-        f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        if code < 0
-        else f"exited with code {code}"
-    )
+    how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
     return WorkerError(
-        f"a worker process {how} while it had these rows. If memory ran out, lower workers_count or batch_size; "
-        "to debug the transform, use reader_pool_type='dummy'."
+        f"a worker process {how} while it had these rows. If memory ran out, lower workers_count or "
+        "batch_size; to debug the transform, use reader_pool_type='dummy'."
     )
 
 

@@ -41,12 +41,13 @@ def open_dataset(
     data_format: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     usage: str | None = None,
+    schema: Any = None,
 ) -> Dataset:
     """Open anything that `make_reader` does, for access by row number."""
     if NGram.of(schema_fields):
         raise UsageError("open_dataset yields single rows. For an NGram, use make_reader.")
     storage = Storage(storage_options_from(storage_options, None, {}))
-    table = open_table(url, storage, version, data_format, usage)
+    table = open_table(url, storage, version, data_format, usage, schema)
     if schema_fields is None:
         warn_of_unreadable(table)
     return Dataset(table, Decoding(schema_fields, decode, image_size))
@@ -92,9 +93,7 @@ class Dataset:
         try:
             number = operator.index(index)
         except TypeError:
-            raise TypeError(
-                f"A dataset takes a row's number, a slice or a list of numbers, not {index!r}."
-            ) from None
+            raise TypeError(f"A dataset takes a row's number, a slice or a list of numbers, not {index!r}.") from None
         return self._as_rows(self.take([number]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
@@ -111,14 +110,10 @@ class Dataset:
         wanted, order = np.unique(self._row_numbers(indices), return_inverse=True)
         if not len(wanted):
             empty = [(batches.empty_batch(field, 0), field.nullable) for field in decoder.layout.fields]
-            return decoder.layout.assemble(
-                np.ma.MaskedArray(batch) if mask else batch for batch, mask in empty
-            )
+            return decoder.layout.assemble(np.ma.MaskedArray(batch) if mask else batch for batch, mask in empty)
         starts = self._table.group_starts
         groups, firsts = np.unique(np.searchsorted(starts, wanted, "right") - 1, return_index=True)
-        chosen = [
-            (int(g), rows - starts[g]) for g, rows in zip(groups, np.split(wanted, firsts[1:]), strict=True)
-        ]
+        chosen = [(int(g), rows - starts[g]) for g, rows in zip(groups, np.split(wanted, firsts[1:]), strict=True)]
         held = HeldRows(self._table, chosen, decoder.dense, decoder.encoded)
         load = functools.partial(held.load, read=functools.partial(self._read, names=tuple(decoder.columns)))
         if len(chosen) == 1:

@@ -39,17 +39,18 @@ def permutation(source: PCG64, count: int) -> NDArray[np.int64]:
 def spread_permutation(source: PCG64, count: int) -> NDArray[np.int64]:
     """A random order in which every run is spread evenly over the whole range.
 
-    It is a scrambled van der Corput sequence. On sorted data, any few row groups taken in this order hold
-    the classes in nearly their true shares, which the same number drawn independently would not.
+    The range's two halves take turns, as do the halves of each half, and so on; chance decides which leads.
+    On sorted data, any few row groups taken in this order hold the classes in nearly their true shares, which
+    the same number drawn independently would not.
     """
-    points = np.zeros(1, np.int64)
-    while len(points) < count:
-        flips = (source.random_raw(len(points)) >> np.uint64(63)).astype(np.int64)
-        points = np.concatenate([2 * points + flips, 2 * points + 1 - flips])
-    # Points are dropped evenly too, or else the runs would have gaps in the same places.
-    slots = points * count // len(points)
-    kept = slots[(points + 1) * count // len(points) > slots]
-    return (kept + int(source.random_raw()) % max(count, 1)) % max(count, 1)
+    starts, sizes = np.zeros(1, np.int64), np.full(1, count, np.int64)
+    while len(starts) < count:
+        left_leads = source.random_raw(len(starts)) < np.uint64(1 << 63)
+        leading, following = (sizes + 1) // 2, sizes // 2
+        starts = np.concatenate([starts + following * ~left_leads, starts + leading * left_leads])
+        sizes = np.concatenate([leading, following])
+    # Rotated, so that the halves don't always part at the same groups.
+    return (starts[:count] + int(source.random_raw()) % max(count, 1)) % max(count, 1)
 
 
 def row_seeds(seed: int, epoch: int, row_ids: NDArray[Any]) -> NDArray[np.uint64]:

@@ -96,9 +96,7 @@ class Reader(Stream):
     def going_on_from(self, position: Position) -> Position:
         if self.num_epochs is None:
             return position
-        return replace(
-            position, first_epoch=position.epoch - (position.epoch - position.first_epoch) % self.num_epochs
-        )
+        return replace(position, first_epoch=position.epoch - (position.epoch - position.first_epoch) % self.num_epochs)
 
     def is_pass_start(self, position: Position) -> bool:
         return position.epoch == position.first_epoch and not position.mid_epoch

@@ -156,7 +156,7 @@ class _Unread:
 
 @functools.lru_cache(maxsize=16)
 def _unread(rows: int, stages: tuple[Stage, ...]) -> _Unread:
-    """What is left once each stage's shards have taken their first rows. Rows set aside by "drop" come back."""
+    """What is left once each stage's shards have taken their first rows. Dropped rows come back."""
     unread = _Unread([(0, rows)])
     for count, taken in stages:
         starts = [shard_start(unread.rows, shard, count) for shard in range(count + 1)]

@@ -81,7 +81,7 @@ class Selection:
 def _row_weights(table: Table) -> NDArray[np.int64]:
     """The bytes that holding a row of each group takes.
 
-    Windows, and so the order, depend on this. It counts every field, so that `schema_fields` can't change them.
+    Windows, and so the order, depend on this. It counts every field, so `schema_fields` has no say.
     """
     unpacked = sum(
         batches.row_bytes(field)
@@ -96,9 +96,7 @@ def _chosen_groups(table: Table, selector: Any) -> Mask:
     chosen = np.full(len(table.group_rows), selector is None)
     if selector is not None:
         if not hasattr(selector, "select_row_groups"):
-            raise UsageError(
-                f"{selector!r} isn't a row group selector. Use filters, which skip row groups too."
-            )
+            raise UsageError(f"{selector!r} isn't a row group selector. Use filters, which skip row groups too.")
         groups = list(selector.select_row_groups(table))
         if not all(0 <= group < len(chosen) for group in groups):
             raise UsageError(f"The selector names a row group that {table} lacks: it has {len(chosen)}.")
@@ -115,9 +113,7 @@ class _Scanner:
             self._predicate_names = sorted(self._predicate.get_fields())
             for name in self._predicate_names:
                 if name not in table.schema.fields:
-                    raise UsageError(
-                        f"predicate: there is no field {name!r}. {suggest(name, table.schema.fields)}"
-                    )
+                    raise UsageError(f"predicate: there is no field {name!r}. {suggest(name, table.schema.fields)}")
         self._timestamp = ngram.timestamp_in(table.schema) if ngram else None
         self._filter: Filter | None = None
         self.ruled_out: list[int] = []
@@ -151,9 +147,7 @@ class _Scanner:
         except DataError as error:
             raise error.at(source=self._table.describe(group)) from None
 
-    def _ask_predicate(
-        self, group: int, stored: Mapping[str, pa.Array], rows: NDArray[np.int64]
-    ) -> list[bool]:
+    def _ask_predicate(self, group: int, stored: Mapping[str, pa.Array], rows: NDArray[np.int64]) -> list[bool]:
         fields = [self._table.schema.fields[name] for name in self._predicate_names]
         # Images are decoded a few at a time.
         step = _PREDICATE_ROWS if any(field.shape for field in fields) else max(len(rows), 1)
@@ -178,9 +172,7 @@ class _Scanner:
         name = self._timestamp.name
         timestamps = self._timestamp.decode_column(stored[name])[kept]
         if batches.null_rows(timestamps).any():
-            raise DataError(
-                "an NGram's timestamps can't be null. Leave those rows out with filters.", field=name
-            )
+            raise DataError("an NGram's timestamps can't be null. Leave those rows out with filters.", field=name)
         try:
             return self._ngram.starts(np.asarray(timestamps))
         except DataError as error:

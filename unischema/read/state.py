@@ -56,7 +56,7 @@ def checked(given: Any) -> dict[str, Any]:
         wrong = [key for key, is_sound in sound.items() if not is_sound]
     if wrong:
         raise UsageError(
-            f"This isn't a reader's state: its {wrong[0]!r} is missing or wrong. Pass what state_dict() returned."
+            f"This isn't a reader's state: its {wrong[0]!r} is missing or wrong. Pass one from state_dict()."
         )
     return state
 
@@ -67,9 +67,7 @@ def is_count(value: Any) -> bool:
 
 def _are_stages(stages: Any) -> bool:
     def is_stage(stage: Any) -> bool:
-        return (
-            isinstance(stage, list | tuple) and len(stage) == 2 and all(map(is_count, stage)) and stage[0] > 0
-        )
+        return isinstance(stage, list | tuple) and len(stage) == 2 and all(map(is_count, stage)) and stage[0] > 0
 
     return isinstance(stages, list | tuple) and len(stages) > 0 and all(map(is_stage, stages))
 

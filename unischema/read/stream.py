@@ -88,9 +88,7 @@ class Pass:
     def commit(self, items: int | None = None) -> None:
         """Put the stream `items` items after this pass's start, or else at its end."""
         if (stream := self._stream()) is not None:
-            stream.seek(
-                stream.end_of(self.start) if items is None else stream.position_after(self.start, items)
-            )
+            stream.seek(stream.end_of(self.start) if items is None else stream.position_after(self.start, items))
 
     def close(self) -> None:
         self._closed = True
@@ -207,14 +205,10 @@ class Stream(ABC):
         elif chunk.items == 1:
             return [self.assemble(chunk.columns)]
         else:
-            columns = [
-                [column[at : at + size] for at in range(0, chunk.rows, size)] for column in chunk.columns
-            ]
+            columns = [[column[at : at + size] for at in range(0, chunk.rows, size)] for column in chunk.columns]
         return list(map(self.layout.assemble, zip(*columns, strict=True)))
 
-    def open_pass(
-        self, chunk_bytes: int | None = None, worker: int = 0, workers: int = 1, start: Any = None
-    ) -> Pass:
+    def open_pass(self, chunk_bytes: int | None = None, worker: int = 0, workers: int = 1, start: Any = None) -> Pass:
         """An independent run from `start`, or from the current position. After a finished pass, the next."""
         start = self.going_on_from(self.position if start is None else start)
         return self._open(start, Chunking(chunk_bytes, worker, workers))
@@ -222,9 +216,7 @@ class Stream(ABC):
     def _open(self, start: Any, chunking: Chunking) -> Pass:
         with self._own_lock():
             if self._stopped:
-                raise UsageError(
-                    "This reader was stopped. Read it inside its `with` block, or make a new one."
-                )
+                raise UsageError("This reader was stopped. Read it inside its `with` block, or make a new one.")
             opened = Pass(self, start, chunking)
             self._passes.add(opened)
             return opened
@@ -342,9 +334,7 @@ class Stream(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         running = ("_lock", "_passes", "_own_pass", "_items")
-        return {name: value for name, value in vars(self).items() if name not in running} | {
-            "_position": self.position
-        }
+        return {name: value for name, value in vars(self).items() if name not in running} | {"_position": self.position}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -121,9 +121,7 @@ class Threads(Inline):
 
     def _staff(self, lane: _Lane) -> None:
         while len(lane.threads) < min(lane.size, len(lane.tasks)):
-            thread = threading.Thread(
-                target=self._work, args=(lane,), name=f"unischema-{lane.name}", daemon=True
-            )
+            thread = threading.Thread(target=self._work, args=(lane,), name=f"unischema-{lane.name}", daemon=True)
             lane.threads.append(thread)
             thread.start()
 

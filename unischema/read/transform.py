@@ -20,8 +20,8 @@ from unischema.schema.field import as_field
 class TransformSpec:
     """A function of each item, and what it does to the schema.
 
-    `func` gets a dict of a row's values, or of a batch's arrays, and returns one with as many rows. If it has a
-    parameter named `rng`, that is a NumPy generator seeded by the reader's seed, the epoch and the rows.
+    `func` gets a dict of a row's values, or of a batch's arrays, and returns one with as many rows. If it has
+    a parameter named `rng`, that is a NumPy generator seeded by the reader's seed, the epoch and the rows.
     `edit_fields` declares new or changed fields, as `(name, dtype, shape, nullable)`; they move to the end.
     With `per_row`, it gets single rows even from a reader of batches. With `pandas`, a batch is a DataFrame.
     """
@@ -54,9 +54,7 @@ class TransformSpec:
         if given is None or isinstance(given, cls):
             return given
         if hasattr(given, "edit_fields"):
-            return cls(
-                given.func, given.edit_fields, given.removed_fields, given.selected_fields, pandas=True
-            )
+            return cls(given.func, given.edit_fields, given.removed_fields, given.selected_fields, pandas=True)
         if callable(given):
             return cls(given)
         raise UsageError(f"transform_spec must be a TransformSpec, not {given!r}.")
@@ -94,9 +92,7 @@ class Transform:
         self._known = set(fields)
         for name in (*spec.removed_fields, *(spec.selected_fields or ())):
             if name not in fields:
-                raise SchemaError(
-                    f"The TransformSpec names {name!r}, which isn't read. {suggest(name, fields)}"
-                )
+                raise SchemaError(f"The TransformSpec names {name!r}, which isn't read. {suggest(name, fields)}")
         if spec.selected_fields is None:
             names = [name for name in fields if name not in spec.removed_fields or name in edits]
         else:
@@ -132,9 +128,7 @@ class Transform:
                 raise RowFault(row_ids[rows].tolist(), error) from None
         return {output.field.name: output.finished() for output in outputs}
 
-    def _call(
-        self, item: dict[str, Any], framed: bool, row_ids: NDArray[np.int64], seeds: NDArray[np.uint64]
-    ) -> Any:
+    def _call(self, item: dict[str, Any], framed: bool, row_ids: NDArray[np.int64], seeds: NDArray[np.uint64]) -> Any:
         if self.spec.func is None:
             return item
         given = _as_frame(item) if framed else item
@@ -156,9 +150,7 @@ class Transform:
             )
         for name in self.schema.fields:
             if name not in result:
-                raise SchemaError(
-                    f"the transform returned no {name!r}. Return it, or list it in removed_fields."
-                )
+                raise SchemaError(f"the transform returned no {name!r}. Return it, or list it in removed_fields.")
         if self.spec.selected_fields is None:
             for name in result.keys() - self._known:
                 raise SchemaError(f"the transform returned a new field, {name!r}. Declare it in edit_fields.")
