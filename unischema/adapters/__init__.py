@@ -1,0 +1,1 @@
+"""Bridges to frameworks and to the calls of other libraries."""

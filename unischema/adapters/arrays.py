@@ -1,0 +1,118 @@
+"""From a reader's batches to arrays that a framework can hold: no nulls, no datetimes, and one shape if asked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unischema.errors import DataError, UsageError
+from unischema.options import check_keys
+from unischema.schema import UnischemaField
+from unischema.schema.columns import aligned_empty
+from unischema.schema.values import cast_scalar
+
+Array = NDArray[Any]
+
+_WIDER = {"uint16": np.int32, "uint32": np.int64}
+_NANOSECOND = np.timedelta64(1, "ns")
+
+
+@dataclass(frozen=True)
+class PlainField:
+    """A field, with what stands in for its nulls and what pads it."""
+
+    field: UnischemaField
+    null_fill: Any
+    pad_value: Any
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the arrays made here. Frameworks have few operations for the wider unsigned types."""
+        decoded = self.field.array_dtype
+        return np.dtype(np.int64 if decoded.kind == "M" else _WIDER.get(decoded.name, decoded))
+
+    def dense(self, batch: Array) -> Array:
+        """The batch of a field with a fixed shape."""
+        if np.ma.is_masked(batch):
+            self._require_fill()
+            np.ma.getdata(batch)[np.ma.getmaskarray(batch)] = self.null_fill
+        return self._cast(np.ma.getdata(batch))
+
+    def cells(self, batch: Array) -> list[Array]:
+        """The rows of a field whose shape varies. A null is empty along the axes that vary."""
+        cells = list(np.ma.getdata(batch))
+        for row in np.flatnonzero(np.ma.getmaskarray(batch)):
+            self._require_fill()
+            cells[row] = np.empty([size or 0 for size in self.field.shape], self.field.array_dtype)
+        return [self._cast(cell) for cell in cells]
+
+    def padded(self, batch: Array) -> Array:
+        cells = self.cells(batch)
+        padded = aligned_empty((len(cells), *np.max([cell.shape for cell in cells], axis=0)), self.dtype)
+        padded[...] = self._cast(np.array(self.pad_value, self.field.array_dtype))
+        for row, cell in enumerate(cells):
+            padded[(row, *map(slice, cell.shape))] = cell
+        return padded
+
+    def _require_fill(self) -> None:
+        if self.null_fill is None:
+            raise DataError(
+                f"it holds a null, which a tensor can't. Pass null_fill={{{self.field.name!r}: VALUE}}, "
+                "or leave such rows out with `filters`.",
+                field=self.field.name,
+            )
+
+    def _cast(self, array: Array) -> Array:
+        if array.dtype.kind != "M":
+            return array.astype(self.dtype, copy=False)
+        # NumPy's own cast may wrap around silently.
+        limit = np.iinfo(np.int64).max // int(np.timedelta64(1, np.datetime_data(array.dtype)) / _NANOSECOND)
+        counts = array.view(np.int64)
+        outside = ((counts > limit) | (counts < -limit)) & ~np.isnat(array)
+        if outside.any():
+            raise DataError(
+                f"{array[outside].flat[0]} doesn't fit 64 bits of nanoseconds (the years 1678 to 2261). "
+                "Convert the field in a TransformSpec.",
+                field=self.field.name,
+            )
+        return array.astype("datetime64[ns]").view(np.int64)
+
+
+def plain_fields(fields: Sequence[UnischemaField], null_fill: Any, pad_value: Any) -> list[PlainField]:
+    """Each option is a mapping by field name, or one value. One `null_fill` serves the fields that can hold it."""
+    for option, given in (("null_fill", null_fill), ("pad_value", pad_value)):
+        if isinstance(given, Mapping):
+            check_keys(given, dict.fromkeys(field.name for field in fields), option)
+    return [
+        PlainField(field, _value_for(field, null_fill, "null_fill"), _padding_for(field, pad_value)) for field in fields
+    ]
+
+
+def _padding_for(field: UnischemaField, pad_value: Any) -> Any:
+    given = pad_value.get(field.name) if isinstance(pad_value, Mapping) else pad_value
+    if given is None or field.is_fixed_shape:
+        return {"str": "", "bytes": b"", "decimal": Decimal(0)}.get(field.type_name, 0)
+    return _value_for(field, {field.name: given}, "pad_value")
+
+
+def check_padding(variable_shapes: str, pad_value: Any) -> None:
+    if pad_value is not None and variable_shapes != "padded":
+        raise UsageError("pad_value applies only with variable_shapes='padded'. Add that, or remove it.")
+
+
+def _value_for(field: UnischemaField, given: Any, option: str) -> Any:
+    value = given.get(field.name) if isinstance(given, Mapping) else given
+    if value is None:
+        return None
+    try:
+        return cast_scalar(value, field.type_name)
+    except DataError as error:
+        if not isinstance(given, Mapping):
+            return None
+        raise UsageError(
+            f"{option} for the {field.type_name} field {field.name!r} can't be {value!r}: {error.reason} "
+            f"Give each field its own, as in {option}={{{field.name!r}: VALUE}}."
+        ) from None

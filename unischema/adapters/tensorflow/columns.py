@@ -1,0 +1,141 @@
+"""How each field crosses from Python into a graph: as a few dense arrays, of which the graph builds a tensor."""
+
+import decimal
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from unischema.adapters.arrays import Array, PlainField, check_padding, plain_fields
+from unischema.errors import UsageError
+from unischema.options import check_choice, require
+from unischema.read.stream import Stream
+from unischema.schema.values import Shape
+
+tf: Any = require("tensorflow", "tf", "Feeding TensorFlow")
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+class Dense:
+    """A field with a fixed shape."""
+
+    def __init__(self, plain: PlainField) -> None:
+        self.plain = plain
+        self.shape = plain.field.shape
+        self.dtype = tf.string if plain.dtype.hasobject else tf.as_dtype(plain.dtype)
+
+    @property
+    def part_types(self) -> list[Any]:
+        return [self.dtype]
+
+    def parts(self, batch: Array) -> list[Array]:
+        return [self._decimals_as_text(self.plain.dense(batch))]
+
+    def build(self, parts: Iterator[Any], leading: Shape) -> Any:
+        """Take this field's parts and make its tensor, whose first axes are `leading`."""
+        tensor = next(parts)
+        tensor.set_shape((*leading, *self.shape))
+        return tensor
+
+    def finish_row(self, built: Any) -> Any:
+        """One row's tensor, from a slice of what `build` made."""
+        return built
+
+    def _decimals_as_text(self, array: Array) -> Array:
+        if self.plain.field.type_name != "decimal":
+            return array
+        texts = [format(_EXACT.normalize(value), "f") for value in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+
+
+class Padded(Dense):
+    """A batch in which every row is as large as the largest."""
+
+    def parts(self, batch: Array) -> list[Array]:
+        return [self._decimals_as_text(self.plain.padded(batch))]
+
+
+class Ragged(Dense):
+    """A batch that is ragged as far as the last axis that varies."""
+
+    @property
+    def _rank(self) -> int:
+        return max(axis for axis, size in enumerate(self.shape) if size is None) + 1
+
+    @property
+    def part_types(self) -> list[Any]:
+        return [self.dtype, *[tf.int64] * self._rank]
+
+    def parts(self, batch: Array) -> list[Array]:
+        cells, rank = self.plain.cells(batch), self._rank
+        shapes = np.array([cell.shape for cell in cells], np.int64)
+        values = np.concatenate([c.reshape(math.prod(c.shape[:rank]), *c.shape[rank:]) for c in cells])
+        lengths = [np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) for axis in range(rank)]
+        return [self._decimals_as_text(values), *lengths]
+
+    def build(self, parts: Iterator[Any], leading: Shape) -> Any:
+        tensor, *lengths = itertools.islice(parts, self._rank + 1)
+        tensor.set_shape((None, *self.shape[self._rank :]))
+        for axis in reversed(range(self._rank)):
+            lengths[axis].set_shape((None,) if axis else leading)
+            if self.shape[axis] is None:
+                tensor = tf.RaggedTensor.from_row_lengths(tensor, lengths[axis], validate=False)
+            else:
+                rows = tf.size(lengths[axis], tf.int64)
+                tensor = tf.RaggedTensor.from_uniform_row_length(tensor, self.shape[axis], rows, validate=False)
+        return tensor
+
+
+class Flattened(Dense):
+    """Rows of different shapes that travel together: each flat, beside its shape."""
+
+    @property
+    def part_types(self) -> list[Any]:
+        return [self.dtype, tf.int64]
+
+    def parts(self, batch: Array) -> list[Array]:
+        cells = self.plain.cells(batch)
+        values = cells[0].ravel() if len(cells) == 1 else np.concatenate([cell.ravel() for cell in cells])
+        return [self._decimals_as_text(values), np.array([cell.shape for cell in cells], np.int64)]
+
+    def build(self, parts: Iterator[Any], leading: Shape) -> Any:
+        values, shapes = next(parts), next(parts)
+        values.set_shape((None,))
+        shapes.set_shape((None, len(self.shape)))
+        return tf.RaggedTensor.from_row_lengths(values, tf.reduce_prod(shapes, 1), validate=False), shapes
+
+    def finish_row(self, built: Any) -> Any:
+        return tf.ensure_shape(tf.reshape(*built), self.shape)
+
+
+class Crossing:
+    """The way into a graph for all the fields of a reader."""
+
+    def __init__(self, reader: Stream, variable_shapes: str, null_fill: Any, pad_value: Any) -> None:
+        if not isinstance(reader, Stream):
+            raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
+        check_choice(variable_shapes, ("ragged", "padded"), "variable_shapes")
+        check_padding(variable_shapes, pad_value)
+        if variable_shapes == "padded" and not reader.batched_output:
+            raise UsageError("Only batches can be padded. Give the reader a batch_size, with is_batch=True.")
+        varying = Flattened if not reader.batched_output else Padded if variable_shapes == "padded" else Ragged
+        self.columns = [
+            (Dense if plain.field.is_fixed_shape else varying)(plain)
+            for plain in plain_fields(reader.fields, null_fill, pad_value)
+        ]
+        self.batch_shape: Shape = (reader.batch_size if reader.drop_last else None,)
+
+    def parts(self, batches: Sequence[Array]) -> list[Array]:
+        return [part for c, batch in zip(self.columns, batches, strict=True) for part in c.parts(batch)]
+
+    def receive(self, function: Callable[..., list[Array]], inputs: list[Any], leading: Shape) -> list[Any]:
+        """Call a function that returns `parts`. TensorFlow takes its aligned arrays without a copy."""
+        types = [dtype for column in self.columns for dtype in column.part_types]
+        parts = iter(tf.nest.flatten(tf.numpy_function(function, inputs, types, name="unischema")))
+        return [column.build(parts, leading) for column in self.columns]
+
+    def finish_row(self, built: Sequence[Any]) -> list[Any]:
+        return [column.finish_row(value) for column, value in zip(self.columns, built, strict=True)]

@@ -1,0 +1,138 @@
+"""A reader as a tf.data.Dataset."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from unischema.adapters.arrays import Array
+from unischema.adapters.tensorflow.columns import Crossing, tf
+from unischema.errors import UsageError
+from unischema.read.stream import Chunk, Stream
+
+# A call into Python costs as much as copying a few hundred kB, so smaller items travel in groups.
+_SMALL_ITEM_BYTES = 1 << 19
+_GROUP_BYTES = 4 << 20
+
+
+def make_dataset(
+    reader: Stream,
+    *,
+    variable_shapes: Literal["ragged", "padded"] = "ragged",
+    null_fill: Any = None,
+    pad_value: Any = None,
+) -> Any:
+    """A `tf.data.Dataset` of the reader's items, with static shapes and known cardinality.
+
+    One pass yields the reader's `num_epochs` epochs, and the next pass goes on from there. The reader moves only
+    when a pass hands out its last item, so a pass that is abandoned costs no rows.
+    """
+    crossing = Crossing(reader, variable_shapes, null_fill, pad_value)
+    feed = _Feed(reader, crossing)
+    leading = (None,) * feed.grouped + crossing.batch_shape * reader.batched_output
+
+    # The generator only ties a pass's life to its iterator's: arrays that it yielded would be copied.
+    tickets = tf.data.Dataset.from_generator(feed.tickets, output_signature=tf.TensorSpec((), tf.int64))
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def receive(ticket: Any) -> Any:
+        built = crossing.receive(feed.collect, [ticket], leading)
+        return tuple(built) if feed.flattened else reader.assemble(built)
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def finish_row(*built: Any) -> Any:
+        return reader.assemble(crossing.finish_row(built))
+
+    dataset = tickets.map(receive)
+    if feed.grouped:
+        dataset = dataset.unbatch()
+    if feed.flattened:
+        dataset = dataset.map(finish_row)
+    if feed.cardinality != tf.data.UNKNOWN_CARDINALITY:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(feed.cardinality))
+    if reader.shard_count is not None:
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        dataset = dataset.with_options(options)
+    return dataset
+
+
+class _Feed:
+    """The Python end of a dataset. Each of its iterators runs `tickets`, and trades each ticket for arrays."""
+
+    def __init__(self, reader: Stream, crossing: Crossing) -> None:
+        self._reader = reader
+        self._crossing = crossing
+        self._waiting: dict[int, list[Array]] = {}
+        self._tickets = itertools.count()
+        self._finished_passes = 0
+        self._starts_here = 0
+        fixed = all(field.is_fixed_shape for field in reader.fields)
+        self.flattened = not (fixed or reader.batched_output)
+        self.grouped = not reader.batched_output or (fixed and _batch_bytes(reader) < _SMALL_ITEM_BYTES)
+        self.cardinality = _cardinality(reader)
+
+    def tickets(self) -> Iterator[int]:
+        ticket = next(self._tickets)
+        try:
+            with self._reader.open_pass(chunk_bytes=_GROUP_BYTES if self.grouped else 1) as reading:
+                self._check_start(reading.items)
+                for chunk in reading:
+                    pieces = self._pieces(chunk)
+                    for piece in pieces:
+                        self._waiting[ticket] = piece
+                        # Keras never asks past the last item, so this can't wait for the loop's end.
+                        if chunk.last and piece is pieces[-1]:
+                            reading.commit()
+                            self._finished_passes += 1
+                            self._starts_here = 0
+                        yield ticket
+        finally:
+            self._waiting.pop(ticket, None)
+
+    def collect(self, ticket: Any) -> list[Array]:
+        return self._waiting.pop(int(ticket))
+
+    def _pieces(self, chunk: Chunk) -> list[list[Array]]:
+        """Groups of equal items. A short batch is a group of its own, and so is the last item of a pass."""
+        if not self.grouped:
+            return [self._crossing.parts(chunk.columns)]
+        size = self._reader.batch_size or 1
+        last_apart = chunk.last or chunk.rows % size
+        cuts = sorted({0, (chunk.items - 1) * size if last_apart else 0, chunk.rows})
+        pieces = []
+        for start, stop in itertools.pairwise(cuts):
+            parts = self._crossing.parts([column[start:stop] for column in chunk.columns])
+            if self._reader.batched_output:
+                rows = min(size, stop - start)
+                parts = [part.reshape((stop - start) // rows, rows, *part.shape[1:]) for part in parts]
+            pieces.append(parts)
+        return pieces
+
+    def _check_start(self, items: int | None) -> None:
+        self._starts_here += 1
+        if self.cardinality >= 0 and items != self.cardinality:
+            raise UsageError(
+                f"This dataset declared {self.cardinality} items a pass, but the reader has since moved, and its "
+                f"next pass has {items}. Call make_dataset after load_state_dict, and read only through it."
+            )
+        if self.cardinality == tf.data.UNKNOWN_CARDINALITY and self._finished_passes and self._starts_here > 1:
+            warnings.warn(
+                "A pass was left unfinished and starts again. Where passes differ in length (after a resume in "
+                "mid-epoch, or in a mix), Keras's fit takes the first for the length of all, and so skips rows. "
+                "Use num_epochs=None with steps_per_epoch.",
+                stacklevel=1,
+            )
+
+
+def _cardinality(reader: Stream) -> int:
+    if reader.num_epochs is None:
+        return int(tf.data.INFINITE_CARDINALITY)
+    # Were the remainder of an epoch declared, it would cut every later pass short.
+    return int(tf.data.UNKNOWN_CARDINALITY) if reader.mid_pass else reader.num_epochs * len(reader)
+
+
+def _batch_bytes(reader: Stream) -> int:
+    row = sum(math.prod(field.fixed_shape) * field.array_dtype.itemsize for field in reader.fields)
+    return row * (reader.batch_size or 1)
