@@ -43,9 +43,7 @@ def programs(tmp_path_factory):
     root, folder = Path(__file__).parents[2], tmp_path_factory.mktemp("bin")
     for name, entry in tomllib.loads((root / "pyproject.toml").read_text())["project"]["scripts"].items():
         module, _, function = entry.partition(":")
-        code = (
-            f"import sys; sys.path.insert(0, {str(root)!r}); import {module} as m; sys.exit(m.{function}())"
-        )
+        code = f"import sys; sys.path.insert(0, {str(root)!r}); import {module} as m; sys.exit(m.{function}())"
         (folder / name).write_text(f"#!{sys.executable}\n{code}\n")
         (folder / name).chmod(0o755)
     return folder
@@ -56,9 +54,7 @@ def shell(programs, monkeypatch):
     monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
 
     def shell(line, code=0):
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", line], capture_output=True, stdin=subprocess.DEVNULL
-        )
+        done = subprocess.run(["bash", "-o", "pipefail", "-c", line], capture_output=True, stdin=subprocess.DEVNULL)
         assert done.returncode == code, done.stderr
         return done
 

@@ -30,9 +30,7 @@ TEXTS = [
 
 def test_tabs_and_newlines_survive_a_round_trip(run):
     rng = random.Random(0)
-    texts = TEXTS + [
-        "".join(rng.choices("\t\n\r\"', ;a\\\x0c\u2028", k=rng.randrange(6))) for _ in range(300)
-    ]
+    texts = TEXTS + ["".join(rng.choices("\t\n\r\"', ;a\\\x0c\u2028", k=rng.randrange(6))) for _ in range(300)]
     samples = [(f"k\t'{n}\n", {"cls": b"007", "txt": text.encode()}) for n, text in enumerate(texts)]
     write_tar("x.tar", samples)
     run("to-tsv x.tar -f 'cls txt' -o plan.tsv")
@@ -122,17 +120,12 @@ def test_to_lmdb_grows_as_needed(run):
     write_tar("x.tar", [("../a", {"bin": big, "txt": b""})])
     run("to-lmdb x.tar in.tar -o out.lmdb")
     with lmdb.open("out.lmdb", readonly=True) as environment, environment.begin() as transaction:
-        expected = {
-            f"{key}.{name}".encode(): data for key, fields in numbered(10) for name, data in fields.items()
-        }
+        expected = {f"{key}.{name}".encode(): data for key, fields in numbered(10) for name, data in fields.items()}
         assert dict(transaction.cursor()) == {b"../a.bin": big, b"../a.txt": b"", **expected}
 
 
 def test_to_lmdb_never_overwrites_a_key(run):
-    assert (
-        "sample '0000': an earlier sample has its key"
-        in run("to-lmdb in.tar in.tar -o out.mdb", code=3).stderr
-    )
+    assert "sample '0000': an earlier sample has its key" in run("to-lmdb in.tar in.tar -o out.mdb", code=3).stderr
     assert os.listdir() == ["in.tar"]
 
 

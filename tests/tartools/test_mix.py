@@ -22,9 +22,7 @@ def mix(run):
 def test_weights_and_probability(mix):
     for name in "abc":
         write_tar(f"{name}.tar", numbered(400, prefix=name))
-    text = (
-        "sources: [{shards: a.tar, weight: 3}, {shards: b.tar}, {shards: c.tar, weight: 2, probability: 0.5}]"
-    )
+    text = "sources: [{shards: a.tar, weight: 3}, {shards: b.tar}, {shards: c.tar, weight: 2, probability: 0.5}]"
     samples = mix(text)
     shares = Counter(key[0] for key, _ in samples)
     assert [sample for sample in samples if sample[0][0] == "a"] == numbered(400, prefix="a")
@@ -56,13 +54,9 @@ def test_nrepeats(mix):
     assert mix("sources: [{shards: in.tar, nrepeats: 3}]") == numbered(10) * 3
 
 
-@pytest.mark.parametrize(
-    "rename", ["{txt: caption, cls: ''}", "[{from: TXT, to: caption}, {from: cls, to: null}]"]
-)
+@pytest.mark.parametrize("rename", ["{txt: caption, cls: ''}", "[{from: TXT, to: caption}, {from: cls, to: null}]"])
 def test_rename(mix, rename):
-    assert mix(f"sources: [{{shards: in.tar, rename: {rename}}}]", "-c 1") == [
-        ("0000", {"caption": b"text 0"})
-    ]
+    assert mix(f"sources: [{{shards: in.tar, rename: {rename}}}]", "-c 1") == [("0000", {"caption": b"text 0"})]
 
 
 def test_convert(mix):
@@ -70,12 +64,8 @@ def test_convert(mix):
     page, clear = io.BytesIO(), io.BytesIO()
     Image.fromarray(pixels).save(page, "bmp")
     Image.new("RGBA", (8, 8)).save(clear, "png")
-    write_tar(
-        "x.tar", [("a", {"page.bmp": page.getvalue(), "logo.png": clear.getvalue()}), ("b", {"txt": b"1"})]
-    )
-    converted, other = mix(
-        "sources: [{shards: x.tar, convert: [{from: page.bmp, to: png}, {logo.png: logo.jpg}]}]"
-    )
+    write_tar("x.tar", [("a", {"page.bmp": page.getvalue(), "logo.png": clear.getvalue()}), ("b", {"txt": b"1"})])
+    converted, other = mix("sources: [{shards: x.tar, convert: [{from: page.bmp, to: png}, {logo.png: logo.jpg}]}]")
     images = {name: Image.open(io.BytesIO(data)) for name, data in converted[1].items()}
     assert {name: image.format for name, image in images.items()} == {"png": "PNG", "logo.jpg": "JPEG"}
     np.testing.assert_array_equal(images["png"], pixels)

@@ -45,9 +45,7 @@ def test_every_program_works_in_a_pipe(shell):
     assert b"text 9" in shell("cat all.tar | tar2lmdb").stdout
 
 
-@pytest.mark.parametrize(
-    "command", ["tarcats", "tarpcat big.tar", "tarsort", "tarshow", "tarproc -p 2 -c : -o -"]
-)
+@pytest.mark.parametrize("command", ["tarcats", "tarpcat big.tar", "tarsort", "tarshow", "tarproc -p 2 -c : -o -"])
 def test_a_closed_pipe_ends_a_command_quietly(shell, command):
     write_tar("big.tar", [(f"{n}", {f"{'x' * 200}{k}": bytes(9000) for k in range(9)}) for n in range(100)])
     assert shell(f"{command} big.tar | head -c 1").stderr == b""
@@ -57,9 +55,7 @@ def test_a_closed_pipe_ends_a_command_quietly(shell, command):
 def test_a_failure_upstream_fails_the_command_downstream(shell):
     write_tar("big.tar", [(f"{n}", {"bin": bytes(100_000)}) for n in range(10)])
     done = shell("head -c 900000 big.tar | tarcats | tarsort -o out.tar", code=3)
-    assert (
-        b"tarcats: standard input, member '8.bin': the archive is cut short at offset 900,000" in done.stderr
-    )
+    assert b"tarcats: standard input, member '8.bin': the archive is cut short at offset 900,000" in done.stderr
     assert b"tarsort: standard input" in done.stderr
     assert not os.path.exists("out.tar")
 
@@ -76,9 +72,7 @@ def test_damaged_input_names_the_key_and_leaves_the_old_output(run, command):
 @pytest.mark.parametrize("regroup", ["--regroup", "--no-regroup"])
 def test_skipping_keeps_the_whole_samples_and_counts_the_rest(run, regroup):
     Path("cut.tar").write_bytes(Path("in.tar").read_bytes()[:8800])
-    Path("twice.tar").write_bytes(
-        tar_bytes([("a.txt", b"1"), ("a.txt", b"2"), ("README", b""), ("b.txt", b"3")])
-    )
+    Path("twice.tar").write_bytes(tar_bytes([("a.txt", b"1"), ("a.txt", b"2"), ("README", b""), ("b.txt", b"3")]))
     said = run(f"cat cut.tar gone.tar twice.tar --skip-errors {regroup} -o out.tar").stderr
     assert read_by_others("out.tar") == [*numbered(4), ("b", {"txt": b"3"})]
     assert "errors skipped: 3" in said and "no sample: 1, such as README" in said
@@ -115,9 +109,7 @@ def test_scattered_members_are_regrouped_or_refused(shell):
 
 def test_devices_and_links_are_written_through(shell):
     os.symlink("real.tar", "link.tar")
-    shell(
-        "mkfifo fifo; tarcats in.tar -o fifo & tarcats fifo -o /dev/stdout > a.tar; tarcats a.tar -o link.tar"
-    )
+    shell("mkfifo fifo; tarcats in.tar -o fifo & tarcats fifo -o /dev/stdout > a.tar; tarcats a.tar -o link.tar")
     assert Path("fifo").is_fifo() and Path("link.tar").is_symlink()
     assert read_by_others("real.tar") == numbered(10)
 
@@ -127,9 +119,7 @@ def test_a_full_disk_is_an_error(shell):
 
 
 def test_sigterm_leaves_no_files(programs):
-    with subprocess.Popen(
-        [programs / "tarsort", "-t", "scratch", "-o", "out.tar"], stdin=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen([programs / "tarsort", "-t", "scratch", "-o", "out.tar"], stdin=subprocess.PIPE) as process:
         while not (os.path.exists("scratch") and process.poll() is None):
             assert process.poll() is None
             time.sleep(0.02)

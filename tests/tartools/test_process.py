@@ -9,10 +9,8 @@ FAIL_ON_4 = "'echo > sample.seen; test $(cat __key__) != 0004'"
 
 
 def test_the_command_edits_adds_and_removes_files(run):
-    run("proc in.tar --count 2 -o out.tar -c 'tr a-z A-Z <*.txt >sample.up; rm *.txt; touch x .y.z'")
-    assert read_by_others("out.tar") == [
-        (f"000{n}", {"cls": b"%d" % n, "up": b"TEXT %d" % n}) for n in (0, 1)
-    ]
+    run("proc in.tar --count 2 -o out.tar -c 'cat *.txt|tr a-z A-Z >sample.up; rm *.txt; :>.y.z'")
+    assert read_by_others("out.tar") == [(f"000{n}", {"cls": b"%d" % n, "up": b"TEXT %d" % n}) for n in (0, 1)]
     assert sorted(os.listdir()) == ["in.tar", "out.tar"]
 
 
@@ -30,9 +28,7 @@ def test_a_failed_command_aborts_with_the_key(run, parallel):
     assert os.listdir() == ["in.tar"]
 
 
-@pytest.mark.parametrize(
-    ("flag", "dropped"), [("-e skip", "0004"), ("--skip-errors", "0004"), ("-e ignore", None)]
-)
+@pytest.mark.parametrize(("flag", "dropped"), [("-e skip", "0004"), ("--skip-errors", "0004"), ("-e ignore", None)])
 def test_skipping_and_ignoring_failures(run, flag, dropped):
     assert "'0004'" in run(f"proc in.tar {flag} -o out.tar -c {FAIL_ON_4}").stderr
     expected = [(key, {**fields, "seen": b"\n"}) for key, fields in numbered(10) if key != dropped]
@@ -61,10 +57,7 @@ def test_new_base_names_make_samples(run):
 def test_fields_and_fieldmode_keep_the_key(run):
     run("proc in.tar --count 1 -f cls -F error -c 'cp __key__ sample.key' -o out.tar")
     assert read_by_others("out.tar") == [("0000", {"cls": b"0", "key": b"0000"})]
-    assert (
-        "sample '0000': it has no field 'jpg'"
-        in run("proc in.tar -f cls,jpg -F error -c true", code=3).stderr
-    )
+    assert "sample '0000': it has no field 'jpg'" in run("proc in.tar -f cls,jpg -F error -c true", code=3).stderr
     assert "left no files: 10" in run("proc in.tar -f jpg -c true -o out.tar").stderr
 
 
@@ -88,7 +81,5 @@ def test_names_stay_text_and_inside_the_work_folder(run, tmp_path):
     write_tar("x.tar", samples)
     listing = f"find {tmp_path} -name '*pwned' -o -name 'escaped*' > sample.found; cp __key__ sample.key"
     run("proc x.tar -o out.tar -c", listing)
-    assert read_by_webdataset("out.tar") == [
-        (k, {**fields, "found": b"", "key": k.encode()}) for k, fields in samples
-    ]
+    assert read_by_webdataset("out.tar") == [(k, {**fields, "found": b"", "key": k.encode()}) for k, fields in samples]
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["in.tar", "out.tar", "tmp", "work", "x.tar"]

@@ -69,9 +69,7 @@ def test_the_shuffle_buffer_gives_each_item_once_wherever_the_input_ends(length,
 @pytest.mark.parametrize("buffer", [None, 3])
 def test_shuffle_favours_no_order(buffer):
     samples = [TarSample(key, {}) for key in "abc"]
-    orders = Counter(
-        "".join(s.key for s in shuffled_samples(samples, seed, buffer, Scratch())) for seed in range(180)
-    )
+    orders = Counter("".join(s.key for s in shuffled_samples(samples, seed, buffer, Scratch())) for seed in range(180))
     assert len(orders) == 6 and min(orders.values()) > 15
 
 
@@ -86,9 +84,7 @@ def test_split_by_count_from_a_start(run):
     names = sorted(os.listdir("shards"))
     assert names == ["a-000007.tgz", "a-000008.tgz", "a-000009.tgz"]
     assert Path("shards", names[0]).read_bytes()[:2] == b"\x1f\x8b"
-    assert [read_by_others(f"shards/{name}") for name in names] == [
-        numbered(10)[n : n + 4] for n in (0, 4, 8)
-    ]
+    assert [read_by_others(f"shards/{name}") for name in names] == [numbered(10)[n : n + 4] for n in (0, 4, 8)]
 
 
 def test_split_by_size_up_to_maxshards(run):
@@ -107,9 +103,7 @@ def test_split_hands_each_shard_to_a_command_then_deletes_it(run):
     assert read_by_others("copy.tar") == numbered(10)
     assert os.listdir("my dir") == [] and not os.path.exists("pwned")
     run("split in.tar -C true --nodelete -o kept")
-    assert (
-        "failed-000000.tar failed with exit status 1" in run("split in.tar -C false -o failed", code=4).stderr
-    )
+    assert "failed-000000.tar failed with exit status 1" in run("split in.tar -C false -o failed", code=4).stderr
     assert read_by_others("kept-000000.tar") == read_by_others("failed-000000.tar") == numbered(10)
 
 
@@ -155,9 +149,7 @@ def test_sort_update_keep_and_report(run):
     assert [key for key, _ in read_by_others("out.tar")] == ["0009", "0007", "0008"]
     assert "same value: 7" in said and "read 5 samples, up to 0004" in said
     with contextlib.closing(sqlite3.connect("kept.db")) as database:
-        assert database.execute("SELECT sortkey, key FROM tarsort WHERE rowid = 5").fetchall() == [
-            (b"1", "text 4")
-        ]
+        assert database.execute("SELECT sortkey, key FROM tarsort WHERE rowid = 5").fetchall() == [(b"1", "text 4")]
 
 
 def test_key_split_last(run):

@@ -24,9 +24,7 @@ def concatenated(shards: list[str], reading: Reading, shuffle: int, seed: int, w
     """
     if shuffle:
         shards = random_stream(seed, "shards").sample(shards, len(shards))
-    readers = (
-        _shuffled(reading.samples(name), shuffle, seed, position) for position, name in enumerate(shards)
-    )
+    readers = (_shuffled(reading.samples(name), shuffle, seed, position) for position, name in enumerate(shards))
     if workers == 1 or len(shards) == 1:
         for reader in readers:
             yield from reader

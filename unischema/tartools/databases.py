@@ -53,16 +53,12 @@ class _SampleTable:
         try:
             for name in sorted(values.keys() - self._columns):
                 if len(self._columns) >= self._database.getlimit(sqlite3.SQLITE_LIMIT_COLUMN):
-                    raise sqlite3.DataError(
-                        "too many different fields; if keys hold dots, use --key-split last"
-                    )
+                    raise sqlite3.DataError("too many different fields; if keys hold dots, use --key-split last")
                 kind = "TEXT" if _is_text(name) else "BLOB"
                 self._database.execute(f"ALTER TABLE {self._name} ADD COLUMN {_quoted(name)} {kind}")
                 self._columns.add(name)
             columns, marks = ", ".join(map(_quoted, values)), ", ".join("?" * len(values))
-            self._database.execute(
-                f"INSERT INTO {self._name} ({columns}) VALUES ({marks})", [*values.values()]
-            )
+            self._database.execute(f"INSERT INTO {self._name} ({columns}) VALUES ({marks})", [*values.values()])
         except (sqlite3.DataError, OverflowError, UnicodeError) as error:
             raise sample_error(sample, f"SQLite can't hold it ({error}).") from None
 
@@ -107,9 +103,7 @@ def write_lmdb(samples: Iterable[TarSample], output: str, reading: Reading) -> N
 
 def _records(sample: TarSample, keys: KeySet, max_key_bytes: int) -> dict[bytes, bytes]:
     prefix = f"{sample.key}."
-    records = {
-        (prefix + field).encode("utf-8", "surrogateescape"): data for field, data in sample.entries.items()
-    }
+    records = {(prefix + field).encode("utf-8", "surrogateescape"): data for field, data in sample.entries.items()}
     if max(map(len, records)) > max_key_bytes:
         raise sample_error(sample, f"LMDB's keys hold at most {max_key_bytes} bytes. Shorten its key.")
     if not keys.add(sample.key):

@@ -53,9 +53,7 @@ def load_mix(name: str, reading: Reading) -> Mix:
     if not isinstance(document.get("sources"), list) or not document["sources"]:
         raise UsageError(f"{where}: `sources` must list at least one source, each with its `shards`.")
     check_count(document.get("shuffle", 0), f"{where}: shuffle", minimum=0)
-    sources = [
-        _source(given, f"{where}: source {number}") for number, given in enumerate(document["sources"], 1)
-    ]
+    sources = [_source(given, f"{where}: source {number}") for number, given in enumerate(document["sources"], 1)]
     if not any(source.weight for source in sources):
         raise UsageError(f"{where}: every weight is 0. Give one source a weight.")
     return Mix(sources, document.get("shuffle", 0))
@@ -71,9 +69,7 @@ def _drawn(mix: Mix, seed: int, drain: bool, reading: Reading) -> Samples:
     rng = random_stream(seed, "draws")
     with contextlib.ExitStack() as stack:
         streams = [
-            stack.enter_context(
-                contextlib.closing(_passes(source, random_stream(seed, "source", number), reading))
-            )
+            stack.enter_context(contextlib.closing(_passes(source, random_stream(seed, "source", number), reading)))
             for number, source in enumerate(mix.sources)
         ]
         weights = [source.weight for source in mix.sources]
@@ -121,9 +117,7 @@ def _converted(sample: TarSample, conversions: Pairs) -> TarSample:
         if old not in sample.entries:
             continue
         if new != old and new in sample.entries:
-            raise sample_error(
-                sample, f"converting {old!r} would replace its {new!r}. Convert to another name."
-            )
+            raise sample_error(sample, f"converting {old!r} would replace its {new!r}. Convert to another name.")
         try:
             sample.entries[new] = _encoded_as(sample.entries.pop(old), _image_format(new) or "")
         except Exception as error:  # decoders raise many kinds
@@ -166,9 +160,7 @@ def _renamed(sample: TarSample, renames: Pairs) -> TarSample:
     for old, data in sample.entries.items():
         new = targets.get(old, old)
         if new in entries:
-            raise sample_error(
-                sample, f"renaming gives it two fields {new!r}. Rename or delete the other too."
-            )
+            raise sample_error(sample, f"renaming gives it two fields {new!r}. Rename or delete the other too.")
         if new:
             entries[new] = data
     return TarSample(sample.key, entries, source=sample.source)
@@ -179,17 +171,13 @@ def _source(given: Any, where: str) -> MixSource:
         raise UsageError(f"{where} must be a mapping with `shards`, not {given!r}.")
     check_keys(given, [field.name for field in fields(MixSource)], where)
     values = dict(given)
-    shards = values["shards"] = (
-        [given["shards"]] if isinstance(given.get("shards"), str) else given.get("shards")
-    )
+    shards = values["shards"] = [given["shards"]] if isinstance(given.get("shards"), str) else given.get("shards")
     if not shards or not isinstance(shards, list) or not all(isinstance(name, str) for name in shards):
         raise UsageError(f"{where}: `shards` must be a URL or pattern, in quotes, or a list of them.")
     for name in ("convert", "rename"):
         values[name] = tuple(_pairs(given.get(name) or [], f"{where}: {name}"))
     if isinstance(spelt := given.get("allow_missing"), str):
-        values["allow_missing"] = {"yes": True, "on": True, "no": False, "off": False}.get(
-            spelt.lower(), spelt
-        )
+        values["allow_missing"] = {"yes": True, "on": True, "no": False, "off": False}.get(spelt.lower(), spelt)
     source = MixSource(**values)
     for name, highest in (("weight", math.inf), ("probability", 1)):
         value = getattr(source, name)
@@ -202,9 +190,7 @@ def _source(given: Any, where: str) -> MixSource:
         raise UsageError(f"{where}: allow_missing must be true or false, not {source.allow_missing!r}.")
     for _, target in source.convert:
         if not _image_format(target):
-            raise UsageError(
-                f"{where}: can't convert to {target!r}. End it in an image type, such as png or jpg."
-            )
+            raise UsageError(f"{where}: can't convert to {target!r}. End it in an image type, such as png or jpg.")
     return source
 
 

@@ -42,18 +42,14 @@ class Sink:
 
 
 @contextlib.contextmanager
-def packing(
-    stream: BinaryIO, compression: str | None, reading: Reading, verbose: bool = False
-) -> Iterator[Sink]:
+def packing(stream: BinaryIO, compression: str | None, reading: Reading, verbose: bool = False) -> Iterator[Sink]:
     """The archive gets its end marker only if the block ends cleanly."""
     packer = Packer(stream, compression, key_split=reading.options.key_split)
     sink = Sink(packer, reading, verbose)
     yield sink
     packer.finish()
     if sink.renamed:
-        note(
-            f"samples renamed to KEY_2, KEY_3 and so on, as their neighbours had their key: {sink.renamed:,}"
-        )
+        note(f"samples renamed to KEY_2, KEY_3 and so on, as their neighbours had their key: {sink.renamed:,}")
 
 
 @contextlib.contextmanager
@@ -89,6 +85,4 @@ def scratch_faults(path: str, *faults: type[Exception]) -> Iterator[None]:
     except UnischemaError:
         raise
     except faults as error:
-        raise StorageError(
-            f"Can't use the temporary file {path} ({error}). Set TMPDIR to a disk with room."
-        ) from None
+        raise StorageError(f"Can't use the temporary file {path} ({error}). Set TMPDIR to a disk with room.") from None

@@ -154,9 +154,7 @@ class _Runner:
                 continue
             file_name = f"{processing.base}.{name}"
             if len(os.fsencode(file_name)) > 255:
-                raise sample_error(
-                    sample, f"the field {name!r} is too long for a file name. Leave it out with -f."
-                )
+                raise sample_error(sample, f"the field {name!r} is too long for a file name. Leave it out with -f.")
             (folder / file_name).write_bytes(data)
 
     def _execute(self, folder: Path) -> int:

@@ -189,9 +189,7 @@ def _compiled(node: ast.expr | None) -> _Term:
             return lambda fields: all(step(fields) for step in steps)
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in _FUNCTIONS:
             return _applied(_FUNCTIONS[name], arguments)
-        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=arguments, keywords=[]) if (
-            name in _METHODS
-        ):
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=arguments, keywords=[]) if name in _METHODS:
             return _applied(lambda value, *rest: _call_method(value, name, rest), [owner, *arguments])
     raise UsageError(
         f"--select can't hold {ast.unparse(node)!r}. It takes fields (_.cls or _['seg.png']), comparisons, "

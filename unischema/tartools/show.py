@@ -17,9 +17,7 @@ _SHOWN_CHARACTERS = 60
 
 def describe(sample: TarSample) -> str:
     """A line a field, then an empty one."""
-    values = {
-        name: repr(data[:_SHOWN_CHARACTERS])[:_SHOWN_CHARACTERS] for name, data in sample.entries.items()
-    }
+    values = {name: repr(data[:_SHOWN_CHARACTERS])[:_SHOWN_CHARACTERS] for name, data in sample.entries.items()}
     values |= {"__key__": sample.key, "__source__": sample.origin}
     return "".join(f"{printable(name):20}\t{printable(values[name])}\n" for name in sorted(values)) + "\n"
 
@@ -42,9 +40,7 @@ class Viewer:
         self._shown = 0
         matplotlib = require("matplotlib", "show", "Showing images")
         if display.cmap not in matplotlib.colormaps:
-            raise UsageError(
-                f"There is no colour map {display.cmap!r}. {suggest(display.cmap, matplotlib.colormaps)}"
-            )
+            raise UsageError(f"There is no colour map {display.cmap!r}. {suggest(display.cmap, matplotlib.colormaps)}")
         if display.save_folder is not None:
             self._figure: Any = require("matplotlib.figure", "show", "Showing images").Figure()
             return

@@ -39,9 +39,7 @@ class Ordering:
     report_every: int = 0
 
 
-def sorted_samples(
-    samples: Iterable[TarSample], ordering: Ordering, scratch: Scratch, reading: Reading
-) -> Samples:
+def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: Scratch, reading: Reading) -> Samples:
     """Samples with equal values keep their order."""
 
     def rows() -> Iterator[tuple[SortValue, bytes | None, TarSample]]:
@@ -56,9 +54,7 @@ def sorted_samples(
         yield from _reported(ordered, ordering.report_every, "wrote")
 
 
-def shuffled_samples(
-    samples: Iterable[TarSample], seed: int, buffer: int | None, scratch: Scratch
-) -> Samples:
+def shuffled_samples(samples: Iterable[TarSample], seed: int, buffer: int | None, scratch: Scratch) -> Samples:
     """Any permutation, with equal chances. With `buffer`, output starts once that many are on disk."""
     rng = random_stream(seed, "shuffle")
     if buffer is None:
@@ -68,9 +64,7 @@ def shuffled_samples(
         database.execute("CREATE TABLE buffer (slot INTEGER PRIMARY KEY, sample BLOB)")
 
         def held(slot: int) -> TarSample:
-            return _unpacked(
-                *database.execute("SELECT sample FROM buffer WHERE slot = ?", (slot,)).fetchone()
-            )
+            return _unpacked(*database.execute("SELECT sample FROM buffer WHERE slot = ?", (slot,)).fetchone())
 
         filled = 0
         for sample in samples:
@@ -102,14 +96,8 @@ def _through_table(
         direction = "DESC" if reverse else "ASC"
         database.execute(f"CREATE INDEX by_sortkey ON tarsort (sortkey {direction})")
         database.commit()
-        last = (
-            "WHERE rowid = (SELECT max(rowid) FROM tarsort WHERE sortkey = t.sortkey)"
-            if last_of_equals
-            else ""
-        )
-        query = (
-            f"SELECT sample FROM tarsort t INDEXED BY by_sortkey {last} ORDER BY sortkey {direction}, rowid"
-        )
+        last = "WHERE rowid = (SELECT max(rowid) FROM tarsort WHERE sortkey = t.sortkey)" if last_of_equals else ""
+        query = f"SELECT sample FROM tarsort t INDEXED BY by_sortkey {last} ORDER BY sortkey {direction}, rowid"
         for (packed,) in database.execute(query):
             count -= 1
             yield _unpacked(packed)
@@ -127,9 +115,7 @@ def _database(scratch: Scratch) -> Iterator[sqlite3.Connection]:
             try:
                 open(path, "xb").close()
             except OSError as error:
-                raise UsageError(
-                    f"Can't create {path} ({error.strerror}). Give another --tempfile."
-                ) from None
+                raise UsageError(f"Can't create {path} ({error.strerror}). Give another --tempfile.") from None
             if not scratch.keep:
                 stack.callback(os.unlink, path)
             stack.enter_context(scratch_faults(path, sqlite3.OperationalError))
@@ -144,15 +130,11 @@ def _database(scratch: Scratch) -> Iterator[sqlite3.Connection]:
         yield database
 
 
-def _store(
-    database: sqlite3.Connection, statement: str, values: tuple[object, ...], sample: TarSample
-) -> None:
+def _store(database: sqlite3.Connection, statement: str, values: tuple[object, ...], sample: TarSample) -> None:
     try:
         database.execute(statement, (*values, marshal.dumps((sample.key, sample.entries, sample.source))))
     except (sqlite3.DataError, OverflowError, ValueError):
-        raise sample_error(
-            sample, "it is over 1 GB, too large to reorder. Take it out with targrep."
-        ) from None
+        raise sample_error(sample, "it is over 1 GB, too large to reorder. Take it out with targrep.") from None
 
 
 def _unpacked(packed: bytes) -> TarSample:

@@ -58,9 +58,7 @@ class Shard:
     samples: int
 
 
-def split(
-    samples: Iterable[TarSample], sharding: Sharding, reading: Reading, verbose: bool = False
-) -> list[Shard]:
+def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, verbose: bool = False) -> list[Shard]:
     """A shard is closed by the sample that brings it to either limit."""
     shards: list[Shard] = []
     remaining = iter(samples)
@@ -79,9 +77,7 @@ def split(
             while current is not None:
                 sink.write(current)
                 count += 1
-                size += len(current.key) + sum(
-                    len(name) + len(data) for name, data in current.entries.items()
-                )
+                size += len(current.key) + sum(len(name) + len(data) for name, data in current.entries.items())
                 full = count >= sharding.max_samples or size >= sharding.max_bytes
                 current = None if full else next(remaining, None)
         shards.append(Shard(urls.redact(name), count))

@@ -49,9 +49,7 @@ def _cell(sample: TarSample, names: list[str]) -> str:
 
 def _line(cells: list[str]) -> bytes:
     alone = len(cells) == 1 and _ALONE_NEEDS_QUOTES.search(cells[0])
-    quoted = [
-        '"' + cell.replace('"', '""') + '"' if alone or _NEEDS_QUOTES.search(cell) else cell for cell in cells
-    ]
+    quoted = ['"' + cell.replace('"', '""') + '"' if alone or _NEEDS_QUOTES.search(cell) else cell for cell in cells]
     return ("\t".join(quoted) + "\n").encode()
 
 
@@ -150,9 +148,7 @@ class _Plan:
                 source=self._label,
             )
         for record, row in enumerate(table):
-            key = (
-                self._format.key_format.format(record=record) if key_column is None else row.cells[key_column]
-            )
+            key = self._format.key_format.format(record=record) if key_column is None else row.cells[key_column]
             yield self._planned(row, key, fields, table.header)
 
     def _planned(self, row: Row, key: str, fields: dict[int, str], header: list[str]) -> _Planned:

@@ -1,0 +1,101 @@
+"""A dataset's fields as tar members, in forms that WebDataset decodes and the `tar` source reads back."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema.errors import DataError
+from unischema.schema import UnischemaField, columns
+from unischema.schema.dtypes import NUMBERS
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.sources.mapping import contents
+
+
+@dataclass(frozen=True)
+class FieldMembers:
+    field: UnischemaField
+    name: str
+    """What follows the key and its dot."""
+
+    @classmethod
+    def of(cls, field: UnischemaField, name: str | None = None) -> "FieldMembers":
+        stem = re.sub(r"[^\w.-]", "_", field.name)
+        return cls(field, (name or f"{stem}.{_extension(field)}").lower())
+
+    @property
+    def is_image(self) -> bool:
+        return isinstance(self.field.codec, CompressedImageCodec)
+
+    @property
+    def exact_name(self) -> str | None:
+        """A second member, for text that reading a text file would tidy: its line ends, say."""
+        return f"{self.name}.json" if self.field.type_name == "str" and not self.field.shape else None
+
+    @property
+    def origins(self) -> list[str]:
+        """The `from` of a job that reads the members back."""
+        return [f"{self.exact_name}:", self.name] if self.exact_name else [self.name]
+
+    def encode(self, column: pa.Array) -> Iterator[dict[str, bytes]]:
+        """Each row's members. A null has none."""
+        column = columns.one_chunk(column)
+        if self.is_image:
+            for cell in columns.binary_cells(column):
+                yield {} if cell is None else {self.name: bytes(cell)}
+            return
+        values = np.ma.getdata(self.field.decode_column(column))
+        for value, is_null in zip(values, columns.null_mask(column), strict=True):
+            yield {} if is_null else self._members(value)
+
+    def _members(self, value: Any) -> dict[str, bytes]:
+        if self.field.shape:
+            return {self.name: self._array_file(value)}
+        if self.field.type_name == "bytes":
+            return {self.name: bytes(value)}
+        # A Python float spells a float32's exact value; NumPy's own spelling would be rounded twice.
+        text = json.dumps(bool(value)) if self.field.type_name == "bool" else str(_plain(value))
+        members = {self.name: text.encode()}
+        if self.exact_name and not _reads_back(text):
+            members[self.exact_name] = json.dumps(text).encode()
+        return members
+
+    def _array_file(self, array: Any) -> bytes:
+        if _extension(self.field) == "json":
+            texts = np.frompyfunc(str, 1, 1)(array) if array.dtype == object else array.astype(str)
+            return json.dumps(texts.tolist(), ensure_ascii=False).encode()
+        if self.field.type_name == "bytes":
+            if any(item.endswith(b"\0") for item in array.flat):
+                raise DataError(
+                    "a .npy file can't hold byte strings that end in NUL. Leave the field out with --fields.",
+                    field=self.field.name,
+                )
+            array = array.astype(bytes)
+        file = io.BytesIO()
+        np.save(file, array, allow_pickle=False)
+        return file.getvalue()
+
+
+def _extension(field: UnischemaField) -> str:
+    if isinstance(field.codec, CompressedImageCodec):
+        return "jpg" if field.codec.image_codec == "jpeg" else "png"
+    if field.shape:
+        return "npy" if field.type_name in NUMBERS or field.type_name == "bytes" else "json"
+    return "bin" if field.type_name == "bytes" else "cls" if "int" in field.type_name else "txt"
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, np.floating) else value
+
+
+def _reads_back(text: str) -> bool:
+    data = text.encode()
+    try:
+        return not contents.is_array_file(data) and contents.text(data) == text
+    except DataError:
+        return False
