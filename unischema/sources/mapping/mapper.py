@@ -3,49 +3,142 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from unischema.dataset.classes import ClassMap
 from unischema.dataset.manifest import Follows
 from unischema.errors import DataError
 from unischema.schema import Unischema
+from unischema.schema.codec import Encoded
+from unischema.schema.dtypes import NUMBERS
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.schema.images import header
+from unischema.schema.values import fits_shape
 from unischema.sources.base import Sample, SampleBatch, Source
+from unischema.sources.mapping.entries import Entries, name_in
+from unischema.sources.mapping.pictures import BoxEncoder, Move, PictureEncoder, is_pillow_image
+from unischema.sources.mapping.rules import Rule, can_hold_pixels, parse_rules
+from unischema.sources.mapping.transform import Transform
+from unischema.sources.mapping.values import ClassIds, ValueParser
 
 
 class Mapper:
-    """Built on the driver, which checks `source.fields` against the schema, and again in each task."""
+    """Built on the driver, which checks `source.fields` against the schema, and again in each task.
+
+    `classes` and `follows` are by field. `follows` are the links that entries bring from another dataset.
+    """
 
     def __init__(
-        self, source: Source, schema: Unischema, classes: Mapping[str, ClassMap] | None = None
+        self,
+        source: Source,
+        schema: Unischema,
+        classes: Mapping[str, ClassMap] | None = None,
+        follows: Mapping[str, Follows] | None = None,
     ) -> None:
-        self._schema = schema
-        self._entries = {name: source.fields.get(name, name) for name in schema.fields}
+        self._source = source
+        self._rules = parse_rules(source, schema, follows or {})
+        self._transform = None if source.transform is None else Transform(source.transform)
+        self._fields = [
+            _FieldMapper(rule, self._rules, source, (classes or {}).get(name)) for name, rule in self._rules.items()
+        ]
+        self._leaders_first = sorted(enumerate(self._fields), key=lambda pair: pair[1].rule.follows is not None)
         self.converted = 0
         """How many of the rows returned so far had an image that couldn't be stored byte for byte."""
 
     @property
     def declared_classes(self) -> dict[str, ClassMap]:
         """By field: the class maps that `fields` spells out."""
-        return {}
+        return {name: rule.classes for name, rule in self._rules.items() if rule.classes}
 
     @property
     def follows(self) -> dict[str, Follows]:
-        return {}
+        return {name: Follows(rule.follows, rule.box) for name, rule in self._rules.items() if rule.follows}
 
     def fields_taking(self, entry: str) -> list[str]:
         """The fields whose value is this entry, whole."""
-        return [name for name, taken in self._entries.items() if taken == entry]
+        return [name for name, rule in self._rules.items() if rule.takes(entry)]
 
     def row(self, sample: Sample) -> list[Any] | None:
-        """The encoded cells in schema order, or None if the transform drops the sample. A DataError rejects it."""
+        """The cells in schema order, or None if the transform drops the sample. A DataError rejects it."""
+        field = None
         try:
-            return [
-                field.encode(sample.entries.get(self._entries[name]))
-                for name, field in self._schema.fields.items()
-            ]
+            given = sample.entries if self._transform is None else self._transform(sample)
+            if given is None:
+                return None
+            entries = Entries(given, self._source)
+            cells: list[Any] = [None] * len(self._fields)
+            moves: dict[str | None, Move | None] = {}
+            converted = False
+            for place, mapper in self._leaders_first:
+                field = mapper.rule.field.name
+                cells[place], moves[field], changed = mapper.encode(entries, moves.get(mapper.rule.follows))
+                converted |= changed
         except DataError as error:
-            raise error.at(source=sample.source, member=sample.member) from None
+            raise error.at(source=sample.source, member=sample.member, field=field) from None
+        self.converted += converted
+        return cells
 
     def columns(self, batch: SampleBatch) -> list[Any] | None:
-        """The batch's columns in schema order if the mapping only picks and renames; else None, to go row by row."""
-        if not all(entry in batch.columns for entry in self._entries.values()):
+        """Its columns in schema order if the mapping only picks and renames; else None, to go row by row."""
+        if self._transform is not None:
             return None
-        return [batch.columns[entry] for entry in self._entries.values()]
+        columns = [mapper.ready_column(batch) for mapper in self._fields]
+        return None if any(column is None for column in columns) else columns
+
+
+class _FieldMapper:
+    def __init__(self, rule: Rule, rules: Mapping[str, Rule], limits: Source, classes: ClassMap | None) -> None:
+        field = rule.field
+        self.rule = rule
+        # A text field that takes a class's name keeps it.
+        classes = (classes or rule.classes) if field.type_name in NUMBERS else None
+        self._ids = ClassIds(classes, declared=rule.classes is not None) if classes else None
+        self._parse = ValueParser(field, limits, self._ids)
+        self._picture: PictureEncoder | BoxEncoder | None = None
+        if rule.box:
+            self._picture = BoxEncoder(rule, limits)
+        elif can_hold_pixels(field) and not classes:
+            self._picture = PictureEncoder(rule, limits, rules[rule.follows] if rule.follows else None)
+        is_linked = rule.follows or any(other.follows == field.name for other in rules.values())
+        self._always_picture = bool(is_linked or rule.resizes or isinstance(field.codec, CompressedImageCodec))
+        self._is_mask = rule.follows is not None and not rule.box
+
+    def encode(self, entries: Entries, led: Move | None) -> tuple[Any, Move | None, bool]:
+        field = self.rule.field
+        value, name = entries.find(self.rule.origins)
+        if value is None:
+            if not field.nullable:
+                raise entries.missing(self.rule.origins)
+            return None, None, False
+        try:
+            if self._picture and (self._always_picture or _is_image(value)):
+                return self._picture(value, name, led)
+            return (
+                field.encode(value if isinstance(value, Encoded) else self._parse(value, name)),
+                None,
+                False,
+            )
+        except DataError as error:
+            raise DataError(error.reason if name == field.name else f"{name}: {error.reason}") from None
+
+    def ready_column(self, batch: SampleBatch) -> Any:
+        """The batch's column for this field, if its codec can take it as it is."""
+        field = self.rule.field
+        try:
+            name = name_in(batch.columns, self.rule.origins[0].text)
+        except DataError:
+            return None
+        if name is None or self.rule.resizes:
+            return None
+        column = batch.columns[name]
+        if not isinstance(column, np.ndarray):
+            return None if column.null_count and len(self.rule.origins) > 1 else column
+        if self._is_mask or np.ma.is_masked(column) or not fits_shape(column.shape[1:], field.shape):
+            return None
+        if self._ids:
+            return column if column.dtype.kind in "iu" and self._ids.takes_as_ids(column) else None
+        return column if column.dtype.kind in "biuf" and field.type_name in NUMBERS else None
+
+
+def _is_image(value: Any) -> bool:
+    return header.format_of(value) is not None if isinstance(value, bytes) else is_pillow_image(value)

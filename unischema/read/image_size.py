@@ -1,0 +1,99 @@
+"""The ways in which the reader's `image_size` can bring images to one size."""
+
+import math
+import numbers
+import random
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from unischema.errors import UsageError
+from unischema.options import check_choice, check_count
+from unischema.schema.images import geometry
+from unischema.schema.images.geometry import Placement, Size, Window
+
+_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Scale to `size`, (height, width) or one side of a square.
+
+    `fit` settles another aspect ratio: "crop" keeps the middle, "pad" adds zeros and "stretch" distorts.
+    `smooth=False` takes the nearest pixel, for labels.
+    """
+
+    size: Size | int
+    fit: str = "crop"
+    _: KW_ONLY
+    smooth: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", as_size(self.size))
+        check_choice(self.fit, geometry.FITS, "fit")
+        _check_flag(self.smooth, "smooth")
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop:
+    """Scale a random window to `size`. `scale` bounds its share of the area, `ratio` its width / height.
+
+    `flip` mirrors half of the images, left to right. Draws depend on the seed, the epoch and the row.
+    """
+
+    size: Size | int
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    _: KW_ONLY
+    flip: bool = False
+    smooth: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", as_size(self.size))
+        object.__setattr__(self, "scale", _as_range(self.scale, "scale"))
+        object.__setattr__(self, "ratio", _as_range(self.ratio, "ratio"))
+        if self.scale[1] > 1:
+            raise UsageError(f"scale is a share of the image's area, so at most 1, not {self.scale}.")
+        _check_flag(self.flip, "flip")
+        _check_flag(self.smooth, "smooth")
+
+
+def placement(method: Resize | RandomResizedCrop, target: Size, source: Size, seed: int) -> Placement:
+    if isinstance(method, Resize):
+        return geometry.fitted(source, target, method.fit)
+    # Of the generator's methods, only random() is promised to give the same numbers in every Python release.
+    draw = random.Random(seed).random
+    mirror = draw() < 0.5 and method.flip
+    (least, most), (narrowest, widest) = method.scale, method.ratio
+    for _ in range(_ATTEMPTS):
+        area = source[0] * source[1] * (least + draw() * (most - least))
+        ratio = narrowest * (widest / narrowest) ** draw()
+        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < height <= source[0] and 0 < width <= source[1]:
+            top, left = int(draw() * (source[0] - height + 1)), int(draw() * (source[1] - width + 1))
+            break
+    else:
+        height = max(1, min(source[0], round(source[1] / narrowest)))
+        width = max(1, min(source[1], round(source[0] * widest)))
+        top, left = (source[0] - height) // 2, (source[1] - width) // 2
+    return Placement(source, Window(left, top, left + width, top + height), target, target, mirror)
+
+
+def as_size(given: Any) -> Size:
+    sides = tuple(given) if isinstance(given, tuple | list) else (given, given)
+    if len(sides) != 2 or not all(isinstance(side, numbers.Integral) for side in sides):
+        raise UsageError(f"An image size is (height, width) in whole pixels, such as (224, 224), not {given!r}.")
+    for side in sides:
+        check_count(side, "An image's height or width")
+    return int(sides[0]), int(sides[1])
+
+
+def _as_range(given: Any, name: str) -> tuple[float, float]:
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    if not (is_pair and all(isinstance(end, numbers.Real) for end in given) and 0 < given[0] <= given[1] < math.inf):
+        raise UsageError(f"{name} must be (least, most), both above zero, not {given!r}.")
+    return float(given[0]), float(given[1])
+
+
+def _check_flag(given: Any, name: str) -> None:
+    if not isinstance(given, bool):
+        raise UsageError(f"{name} must be True or False, not {given!r}.")

@@ -1,0 +1,1 @@
+"""Image files and pixels: what the codec, the writer and the reader share."""

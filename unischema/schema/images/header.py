@@ -1,0 +1,55 @@
+"""Image files, known by their content and never by their name."""
+
+import re
+
+from unischema.errors import DataError
+from unischema.schema.images import jpeg, pillow, png
+from unischema.schema.images.raster import Bytes, Header, Raster
+
+_SIGNATURES = re.compile(
+    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<bmp>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)|(?P<tiff>II[*+]\0|MM\0[*+])"
+    rb"|(?P<ppm>P[1-6]\s+[#\d])|(?P<avif>....ftypavi[fs])",
+    re.DOTALL,
+)
+_LOOK_ALIKES = (
+    (re.compile(rb"\Z"), "it is empty"),
+    (re.compile(rb"(\xef\xbb\xbf)?\s*<"), "it holds HTML or XML, perhaps a server's error page"),
+    (re.compile(rb"version https://git-lfs"), "it is a Git LFS pointer"),
+    (re.compile(rb"....ftyp(hei|mif|msf)", re.DOTALL), "it is a HEIF file"),
+    (re.compile(rb"\x80[\x02-\x05]"), "it is a pickle, which is never loaded"),
+)
+
+
+def format_of(data: Bytes) -> str | None:
+    found = _SIGNATURES.match(data)
+    return found.lastgroup if found else None
+
+
+def probe(data: Bytes) -> Header:
+    """What the file declares, without decoding any pixels."""
+    name = format_of(data)
+    if name == "jpeg":
+        return jpeg.header(data)
+    if name == "png":
+        return png.header(data)
+    if name is not None:
+        return pillow.header(data, name)
+    start = bytes(data[:64])
+    found = next((text for pattern, text in _LOOK_ALIKES if pattern.match(start)), None)
+    raise DataError(
+        f"it isn't an image that can be read: {found or f'it starts with {start[:16]!r}'}. "
+        "Replace it with a JPEG, PNG, GIF, WebP, BMP, TIFF, PNM or AVIF file, or remove it."
+    )
+
+
+def is_flawless(data: Bytes, head: Header) -> bool:
+    """Whether a JPEG or PNG file decodes to its end, and no decoder would complain of it."""
+    return jpeg.is_flawless(data) if head.format == "jpeg" else png.is_flawless(data)
+
+
+def load(data: Bytes, head: Header, reduction: int = 1) -> tuple[Raster, int]:
+    """The stored samples, and how many times smaller they are: only a JPEG can make use of `reduction`."""
+    if head.format == "jpeg":
+        return jpeg.decode(data, head, reduction)
+    return (png.decode(data) if head.format == "png" else pillow.decode(data, head.format)), 1

@@ -1,0 +1,155 @@
+"""PNG. Chunks are read here and only the rows by Pillow, which alone would cut 16-bit colour to 8 bits."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from unischema.schema.images import exif
+from unischema.schema.images.raster import Bytes, Header, Pixels, Raster, damaged
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_CHUNK_START = struct.Struct(">I4s")
+_IHDR = struct.Struct(">IIBBBBB")
+_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
+_SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
+_DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}
+_MODES_BY_BYTES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_UP_FILTER = 2
+_MAX_INFLATION = 1032
+
+
+class _Chunks(NamedTuple):
+    width: int
+    height: int
+    depth: int
+    color: int
+    interlace: int
+    rows: list[memoryview]
+    others: dict[bytes, memoryview]
+    flawless: bool
+
+
+def _chunks(data: Bytes, verify: bool) -> _Chunks:
+    view, position, flawless = memoryview(data), len(SIGNATURE), True
+    rows: list[memoryview] = []
+    others: dict[bytes, memoryview] = {}
+    while b"IEND" not in others:
+        size, kind = _CHUNK_START.unpack_from(view, position) if position + 8 <= len(view) else (0, b"")
+        end = position + 8 + size
+        if end + 4 > len(view):
+            raise damaged("png", "it ends too soon")
+        if verify and zlib.crc32(view[position + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            if not kind[:1].islower() or kind == b"tRNS":
+                raise damaged("png", f"the chunk at offset {position:,} fails its checksum")
+            flawless = False
+        elif kind == b"IDAT":
+            rows.append(view[position + 8 : end])
+        else:
+            others.setdefault(kind, view[position + 8 : end])
+        position = end + 4
+    if next(iter(others)) != b"IHDR" or len(others[b"IHDR"]) != _IHDR.size:
+        raise damaged("png", "it doesn't start with a header")
+    width, height, depth, color, compression, filtering, interlace = _IHDR.unpack(others[b"IHDR"])
+    known = color in _SAMPLES and depth in _DEPTHS.get(color, (8, 16))
+    if not (known and width and height) or compression or filtering or interlace > 1:
+        raise damaged("png", "its header is impossible")
+    return _Chunks(width, height, depth, color, interlace, rows, others, flawless)
+
+
+def header(data: Bytes) -> Header:
+    chunks = _chunks(data, verify=False)
+    palette, keyed = chunks.color == _PALETTE, b"tRNS" in chunks.others
+    channels = 3 if palette else _SAMPLES[chunks.color]
+    return Header(
+        "png",
+        chunks.height,
+        chunks.width,
+        channels + (keyed and channels in (1, 3)),
+        "uint16" if chunks.depth == 16 else "uint8",
+        palette,
+        exif.orientation(chunks.others.get(b"eXIf", b"")),
+        plain=chunks.depth >= 8 and not (palette or keyed or b"acTL" in chunks.others),
+    )
+
+
+def is_flawless(data: Bytes) -> bool:
+    """False if only a chunk that holds no pixels is damaged; worse is a DataError."""
+    chunks = _chunks(data, verify=True)
+    _samples(chunks)
+    return chunks.flawless
+
+
+def decode(data: Bytes) -> Raster:
+    chunks = _chunks(data, verify=True)
+    samples, key = _samples(chunks), chunks.others.get(b"tRNS")
+    if chunks.color == _PALETTE:
+        colors = chunks.others.get(b"PLTE", memoryview(b""))[:768]
+        if not colors or len(colors) % 3:
+            raise damaged("png", "its palette is missing")
+        palette = np.zeros((256, 4), np.uint8)
+        palette[: len(colors) // 3, :3] = np.frombuffer(colors, np.uint8).reshape(-1, 3)
+        if key is None:
+            return Raster(samples, palette[:, :3])
+        palette[:, 3] = np.frombuffer(bytes(key[:256]).ljust(256, b"\xff"), np.uint8)
+        return Raster(samples, palette)
+    step = 255 // (2**chunks.depth - 1) if chunks.depth < 8 else 1
+    transparent = None
+    if key is not None and chunks.color in (_GREY, _RGB) and len(key) == 2 * samples.shape[2]:
+        transparent = tuple(value * step for value in np.frombuffer(key, ">u2").tolist())
+    return Raster(samples * np.uint8(step) if step > 1 else samples, transparent=transparent)
+
+
+def _samples(chunks: _Chunks) -> Pixels:
+    stream, count = b"".join(chunks.rows), _SAMPLES[chunks.color]
+    if chunks.height * chunks.width * count * chunks.depth // 8 > len(stream) * _MAX_INFLATION:
+        raise damaged("png", "it is too short for the size that it declares")
+    if chunks.depth < 8:
+        return _unfiltered(stream, chunks, "P", f"P;{chunks.depth}")
+    if chunks.depth == 8:
+        return _unfiltered(stream, chunks, _MODES_BY_BYTES[count])
+    if count <= 2:
+        return _unfiltered(stream, chunks, _MODES_BY_BYTES[2 * count]).view(">u2").astype(np.uint16)
+    # Pillow keeps one byte of each sample: the other one if it is told the other byte order.
+    mode = _MODES_BY_BYTES[count]
+    high, low = (_unfiltered(stream, chunks, mode, f"{mode};16{order}") for order in "BL")
+    return np.stack([high, low], axis=3).view(">u2")[..., 0].astype(np.uint16)
+
+
+def _unfiltered(stream: bytes, chunks: _Chunks, mode: str, layout: str | None = None) -> Pixels:
+    from PIL import Image
+
+    size = chunks.width, chunks.height
+    try:
+        image = Image.frombytes(mode, size, stream, "zip", layout or mode, chunks.interlace)
+    except (ValueError, OSError, OverflowError) as error:
+        raise damaged("png", error) from None
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(chunks.height, chunks.width, -1)
+
+
+def encode(pixels: Pixels) -> bytes:
+    """Every row takes the Up filter: a little larger than a choice for each row, and much faster to undo."""
+    height, width, channels = pixels.shape
+    big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+    rows = big_endian.reshape(-1).view(np.uint8).reshape(height, -1)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0] = _UP_FILTER
+    filtered[:, 1:] = rows
+    filtered[1:, 1:] -= rows[:-1]
+    deflate = zlib.compressobj(strategy=zlib.Z_RLE)
+    color = {1: _GREY, 3: _RGB, 4: _RGBA}[channels]
+    return b"".join(
+        (
+            SIGNATURE,
+            _chunk(b"IHDR", _IHDR.pack(width, height, 8 * pixels.itemsize, color, 0, 0, 0)),
+            _chunk(b"IDAT", deflate.compress(filtered.data) + deflate.flush()),
+            _chunk(b"IEND", b""),
+        )
+    )
+
+
+def _chunk(kind: bytes, content: bytes) -> bytes:
+    checksum = zlib.crc32(content, zlib.crc32(kind))
+    return _CHUNK_START.pack(len(content), kind) + content + checksum.to_bytes(4)

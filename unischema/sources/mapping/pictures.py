@@ -1,0 +1,210 @@
+"""From an entry to the cell of an image, or of a mask or boxes that follow one."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unischema.errors import DataError
+from unischema.schema.codec import Encoded
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.schema.images import colors, geometry, header, pillow, resample
+from unischema.schema.images.exif import TURNS, UPRIGHT, Turn
+from unischema.schema.images.geometry import Placement, Size
+from unischema.schema.images.raster import Header, Pixels, Raster
+from unischema.schema.values import cast_array, fits_shape, with_shape
+from unischema.sources.base import Source
+from unischema.sources.mapping import contents
+from unischema.sources.mapping.rules import Rule, is_jpeg
+from unischema.sources.mapping.values import ValueParser
+
+# What is stored is scaled for good, so JPEG's coarse scaling leaves the last factor of two to the filter.
+_HEADROOM = 2
+
+
+class Move(NamedTuple):
+    """What was done to an image, for those that follow it."""
+
+    turn: Turn
+    placement: Placement
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.turn != UPRIGHT or self.placement.moves
+
+
+class Picture(NamedTuple):
+    cell: Any
+    move: Move | None = None
+    converted: bool = False
+
+
+class PictureEncoder:
+    """For a field that holds pixels, in any codec. `leader` is the rule of the image that it follows."""
+
+    def __init__(self, rule: Rule, limits: Source, leader: Rule | None = None) -> None:
+        self._rule = rule
+        self._field = field = rule.field
+        self._limits = limits
+        self._leader = leader
+        self._codec = field.codec if isinstance(field.codec, CompressedImageCodec) else None
+        self._channels = colors.channels_of(field.shape)
+        self._is_mask = leader is not None and not is_jpeg(field)
+        self._indices = rule.palette == "indices" and not is_jpeg(field)
+        self._parse = ValueParser(field, limits)
+
+    def __call__(self, value: Any, name: str, led: Move | None = None) -> Picture:
+        if isinstance(value, bytes) and (
+            header.format_of(value) or (self._codec and not contents.is_array_file(value))
+        ):
+            return self._from_file(value, led)
+        if isinstance(value, Encoded):
+            return self._from_cell(value.cell, name, led)
+        if is_pillow_image(value):
+            self._check_size(value.height, value.width)
+            raster = pillow.raster_of(value)
+            return self._from_raster(raster, self._move((value.height, value.width), 1, led))
+        if self._codec and isinstance(value, str) and value.strip()[:1] not in ("", "["):
+            raise DataError(
+                f"it is the text {value[:80]!r}, not an image. If it is a file's path, the source has to "
+                "load it: in a table, start the column's name with @."
+            )
+        value = self._parse(value, name)
+        if value is None:
+            return Picture(self._field.encode(None))
+        return self._from_array(cast_array(value, self._field.type_name), led)
+
+    def _from_file(self, data: bytes, led: Move | None) -> Picture:
+        head = header.probe(data)
+        self._check_size(head.height, head.width)
+        if head.dtype == "uint16" and self._field.array_dtype.itemsize == 1:
+            raise DataError(
+                f"it is a 16-bit image, which {self._field.type_name} can't hold. "
+                "Use a uint16 field with the codec png, or scale it in a `transform`."
+            )
+        move = self._move((head.height, head.width), head.orientation, led)
+        if self._fits(head) and not move.changes_pixels and header.is_flawless(data, head):
+            return Picture(data, move)
+        reduction = move.placement.reduction(_HEADROOM) if self._is_smooth(palette=False) else 1
+        raster, reduction = header.load(data, head, reduction)
+        return self._from_raster(raster, move, reduction)._replace(converted=True)
+
+    def _from_cell(self, cell: Any, name: str, led: Move | None) -> Picture:
+        moves = led.changes_pixels if led else (self._leader or self._rule).resizes
+        if cell is None or not moves:
+            return Picture(self._field.encode(Encoded(cell)))
+        return self(cell if self._codec else self._field.stored_codec.decode(self._field, cell), name, led)
+
+    def _from_array(self, array: Pixels, led: Move | None) -> Picture:
+        if array.ndim not in (2, 3) or not array.size:
+            return Picture(self._field.encode(array))
+        pixels = array if array.ndim == 3 else array[..., None]
+        if not self._codec and self._channels not in (None, pixels.shape[2]):
+            with_shape(array, self._field.shape)  # only in an image are channels known to be colours
+        return self._from_raster(Raster(pixels), self._move((array.shape[0], array.shape[1]), 1, led))
+
+    def _from_raster(self, raster: Raster, move: Move, reduction: int = 1) -> Picture:
+        pixels = self._in_channels(raster)
+        if move.changes_pixels:
+            smooth = self._is_smooth(palette=raster.palette is not None and pixels is raster.samples)
+            pixels = resample.placed(pixels, move.placement, smooth=smooth, turn=move.turn, reduction=reduction)
+        if self._field.type_name == "bool" and pixels.dtype == np.uint8:
+            pixels = np.where(pixels == 255, 1, pixels)  # a black and white image
+        return Picture(self._field.encode(colors.in_shape(pixels, self._field.shape)), move)
+
+    def _in_channels(self, raster: Raster) -> Pixels:
+        channels, samples = self._channels, raster.samples
+        if channels is None and is_jpeg(self._field):
+            channels = 1 if samples.shape[2] <= 2 and raster.palette is None else 3
+        elif channels is None and not self._codec and raster.palette is None:
+            return samples
+        if self._is_mask and channels == 1 and samples.shape[2] > 1:
+            color = samples[..., : 3 if samples.shape[2] >= 3 else 1]
+            if (color != color[..., :1]).any():
+                raise DataError(
+                    "it is a mask in colours, which one channel can't hold. Save it with a palette or in "
+                    "grey, give the field three channels, or turn its colours into ids in a `transform`."
+                )
+            return color[..., :1]
+        return colors.to_channels(raster, channels, self._indices)
+
+    def _is_smooth(self, palette: bool) -> bool:
+        return not palette and (not self._is_mask if self._rule.smooth is None else self._rule.smooth)
+
+    def _fits(self, head: Header) -> bool:
+        return (
+            self._codec is not None
+            and head.plain
+            and head.format == self._codec.image_codec
+            and head.dtype == self._field.type_name
+            and self._channels in (None, head.channels)
+            and self._codec.holds(head.channels)
+        )
+
+    def _check_size(self, height: int, width: int) -> None:
+        limit = self._limits.max_image_pixels
+        if not height or not width:
+            raise DataError(f"it is {height}x{width}, so it has no pixels. Replace or remove it.")
+        if height * width > limit:
+            raise DataError(
+                f"it is {height}x{width}, more than {limit:,} pixels. If that is right, raise max_image_pixels."
+            )
+
+    def _move(self, stored: Size, orientation: int, led: Move | None) -> Move:
+        guide = self._leader or self._rule
+        turn = TURNS[orientation] if guide.exif == "apply" else UPRIGHT
+        if led is None:
+            placement = guide.placement(turn.size(*stored))
+        else:
+            placement = led.placement
+            if turn == UPRIGHT and not self._rule.upright:
+                turn = led.turn
+            if turn.size(*stored) != placement.source:
+                raise self._disagreement(stored, turn, placement.source)
+        if not fits_shape(placement.canvas, self._field.shape[:2]):
+            found = (*placement.canvas, *self._field.shape[2:])
+            turned = " once its EXIF rotation is applied" if turn.transpose else ""
+            raise DataError(
+                f"its shape is {found}{turned}, but the field's is {self._field.shape}. "
+                f"Set `fit` (crop, pad or stretch) for {guide.field.name!r} in `fields`, "
+                "or declare the sizes as None (null in a job file)."
+            )
+        return Move(turn, placement)
+
+    def _disagreement(self, stored: Size, turn: Turn, upright: Size) -> DataError:
+        height, width = turn.size(*upright)
+        remedy = "Make them one size."
+        if turn.transpose and stored == upright:
+            remedy = (
+                "The image has an EXIF rotation: if masks were drawn on it as viewers show it, set `upright: true`."
+            )
+        return DataError(
+            f"it is {stored[0]}x{stored[1]}, but {self._rule.follows!r}, which it follows, "
+            f"is {height}x{width}. {remedy}"
+        )
+
+
+class BoxEncoder:
+    def __init__(self, rule: Rule, limits: Source) -> None:
+        self._rule = rule
+        self._parse = ValueParser(rule.field, limits)
+
+    def __call__(self, value: Any, name: str, led: Move | None) -> Picture:
+        field = self._rule.field
+        if not isinstance(value, Encoded):
+            value = self._parse(value, name)
+        if led is None or not led.changes_pixels:
+            return Picture(field.encode(value))
+        if isinstance(value, Encoded):
+            value = None if value.cell is None else field.stored_codec.decode(field, value.cell)
+        if value is None:
+            return Picture(field.encode(None))
+        exact_type = "float64" if field.type_name.startswith("float") else "int64"
+        boxes = with_shape(cast_array(value, exact_type), field.shape)
+        turn = UPRIGHT if self._rule.upright else led.turn
+        return Picture(field.encode(geometry.moved_boxes(boxes, str(self._rule.box), led.placement, turn)))
+
+
+def is_pillow_image(value: Any) -> bool:
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(value, module.Image)

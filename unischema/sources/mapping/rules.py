@@ -1,0 +1,194 @@
+"""A source's `fields` section, checked against the schema."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unischema.dataset.classes import ClassMap
+from unischema.dataset.manifest import Follows
+from unischema.errors import UsageError
+from unischema.options import check_choice, check_count, check_keys
+from unischema.schema import Unischema, UnischemaField
+from unischema.schema.dtypes import NUMBERS
+from unischema.schema.image_codec import CompressedImageCodec
+from unischema.schema.images import colors, geometry
+from unischema.sources.base import Source
+from unischema.sources.mapping.entries import Origin, folded
+from unischema.sources.mapping.paths import parse_path
+
+_IMAGE_KEYS = ("fit", "max_side", "exif", "palette", "smooth")
+_KEYS = ("from", "classes", "follows", "box", "upright", *_IMAGE_KEYS)
+_CHOICES = {
+    "fit": geometry.FITS,
+    "box": geometry.BOX_FORMATS,
+    "exif": ("apply", "ignore"),
+    "palette": ("indices", "colors"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """How one field gets its value."""
+
+    field: UnischemaField
+    origins: tuple[Origin, ...]
+    classes: ClassMap | None = None
+    fit: str | None = None
+    max_side: int | None = None
+    exif: str = "apply"
+    palette: str = "indices"
+    smooth: bool | None = None
+    follows: str | None = None
+    box: str | None = None
+    upright: bool = False
+
+    @property
+    def resizes(self) -> bool:
+        return self.fit is not None or self.max_side is not None
+
+    def takes(self, entry: str) -> bool:
+        return any(folded(origin.text) == folded(entry) for origin in self.origins)
+
+    def placement(self, size: geometry.Size) -> geometry.Placement:
+        if self.fit:
+            height, width = self.field.fixed_shape[:2]
+            return geometry.fitted(size, (height, width), self.fit)
+        return geometry.shrunk(size, self.max_side) if self.max_side else geometry.unchanged(size)
+
+
+def can_hold_pixels(field: UnischemaField) -> bool:
+    return len(field.shape) in (2, 3) and field.type_name in NUMBERS and 0 not in field.shape
+
+
+def _is_integer(field: UnischemaField) -> bool:
+    return field.type_name.startswith(("int", "uint"))
+
+
+def is_jpeg(field: UnischemaField) -> bool:
+    return isinstance(field.codec, CompressedImageCodec) and field.codec.image_codec == "jpeg"
+
+
+def parse_rules(source: Source, schema: Unischema, inherited: Mapping[str, Follows]) -> dict[str, Rule]:
+    """A rule for every field, in schema order."""
+    section = source.fields
+    if not isinstance(section, Mapping):
+        raise UsageError(f"source.fields must map field names to entries, as in `label: cls`, not {section!r}.")
+    check_keys(section, schema.fields, "source.fields names the schema's fields")
+    rules = {name: _rule(field, section.get(name, {})) for name, field in schema.fields.items()}
+    for entry, names in source.listed_classes().items():
+        for name, rule in rules.items():
+            if rule.classes is None and _is_integer(rule.field) and rule.takes(entry):
+                rules[name] = replace(rule, classes=_classes(names, rule.field, "source"))
+    for name, link in inherited.items():
+        if name in rules and link.image in rules and rules[name].follows is None and not rules[name].resizes:
+            rules[name] = replace(rules[name], follows=link.image, box=link.box)
+    for rule in rules.values():
+        if rule.follows is not None:
+            _check_follower(rule, rules)
+    return rules
+
+
+def _rule(field: UnischemaField, given: Any) -> Rule:
+    where = f"source.fields.{field.name}"
+    options = dict(given) if isinstance(given, Mapping) else {"from": given}
+    check_keys(options, _KEYS, where)
+    _check_values(options, where)
+    _check_combination(options, field, where)
+    origins = _origins(options.pop("from"), where) if "from" in options else (Origin(field.name, field.name),)
+    classes = _classes(options.pop("classes"), field, where) if "classes" in options else None
+    return Rule(field, origins, classes, **options)
+
+
+def _check_values(options: Mapping[str, Any], where: str) -> None:
+    for key, value in options.items():
+        if key in _CHOICES:
+            check_choice(value, _CHOICES[key], f"{where}.{key}")
+        elif key == "max_side":
+            check_count(value, f"{where}.max_side")
+        elif key in ("smooth", "upright") and not isinstance(value, bool):
+            raise UsageError(f"{where}.{key} must be true or false, not {value!r}.")
+        elif key == "follows" and not isinstance(value, str):
+            raise UsageError(f"{where}.follows must name an image field, not {value!r}.")
+
+
+def _check_combination(options: Mapping[str, Any], field: UnischemaField, where: str) -> None:
+    def refuse(problem: str) -> UsageError:
+        return UsageError(f"{where}: {problem}")
+
+    for key in ("box", "upright"):
+        if key in options and "follows" not in options:
+            raise refuse(f"`{key}` needs `follows`, the image field that it belongs to. Add it.")
+    for key in (key for key in _IMAGE_KEYS if key in options):
+        if not can_hold_pixels(field) or "box" in options or "classes" in options:
+            raise refuse(f"`{key}` applies only to images: numbers of the shape (H, W) or (H, W, C). Remove it.")
+        if "follows" in options and key in ("fit", "max_side", "exif"):
+            raise refuse(f"it takes `{key}` from {options['follows']!r}, which it follows. Set it there.")
+    if "classes" in options and "follows" in options:
+        raise refuse("`classes` is for labels, and `follows` for masks and boxes. Remove one.")
+    if "fit" in options and "max_side" in options:
+        raise refuse("`fit` is for a fixed size, and `max_side` for one that varies. Remove one.")
+    if "fit" in options and None in field.shape[:2]:
+        raise refuse(f"`fit` needs a fixed height and width, not the shape {field.shape}. Use `max_side`.")
+    if "max_side" in options and field.shape[:2] != (None, None):
+        raise refuse(f"`max_side` needs a height and width that vary, not the shape {field.shape}. Use `fit`.")
+
+
+def _origins(given: Any, where: str) -> tuple[Origin, ...]:
+    texts = list(given) if isinstance(given, list | tuple) else [given]
+    if not texts or not all(isinstance(text, str) and text for text in texts):
+        raise UsageError(
+            f'{where} must name an entry (jpg), a path in one ("json:meta.width") or a list of them, not {given!r}.'
+        )
+    origins = []
+    for text in texts:
+        entry, colon, rest = text.partition(":")
+        path = parse_path(rest.strip()) if colon else None
+        if colon and path is None:
+            raise UsageError(f"{where}: {rest!r} isn't a path. Paths look like meta.sizes[0] or objects[*].name.")
+        origins.append(Origin(text, entry, path))
+    return tuple(origins)
+
+
+def _classes(given: Any, field: UnischemaField, where: str) -> ClassMap:
+    if not _is_integer(field):
+        raise UsageError(f"{where}: `classes` gives ids, so the field's dtype must be an integer, such as int64.")
+    if not isinstance(given, list | tuple) or not given or not all(type(name) in (str, int) for name in given):
+        raise UsageError(f"{where}.classes must list names in the order of their ids, as in [cat, dog].")
+    names = tuple(map(str, given))
+    ((commonest, count),) = Counter(names).most_common(1)
+    if count > 1:
+        raise UsageError(f"{where}.classes lists {commonest!r} {count} times. Give each class one name.")
+    if len(names) - 1 > np.iinfo(field.type_name).max:
+        raise UsageError(f"{where}: {field.type_name} can't hold {len(names)} class ids. Use a wider dtype.")
+    return ClassMap(False, names)
+
+
+def _check_follower(rule: Rule, rules: Mapping[str, Rule]) -> None:
+    field, where = rule.field, f"source.fields.{rule.field.name}"
+    check_choice(rule.follows, (name for name in rules if name != field.name), f"{where}.follows")
+    leader = rules[str(rule.follows)]
+    if not can_hold_pixels(leader.field) or leader.follows or leader.classes:
+        raise UsageError(f"{where}: it must follow an image that follows nothing, which {rule.follows!r} isn't.")
+    if rule.box:
+        if field.shape[-1:] != (4,) or field.type_name not in NUMBERS - {"bool"}:
+            raise UsageError(f"{where}: boxes are numbers of the shape (None, 4) or (4,), not {field.shape}.")
+        if rule.box.startswith("rel_") and not field.type_name.startswith("float"):
+            raise UsageError(f"{where}: {rule.box} boxes are fractions. Give the field a float dtype.")
+    elif not can_hold_pixels(field) or field.shape == (None, 4):
+        raise UsageError(
+            f"{where}: a mask has the shape (H, W) or (H, W, C). For boxes, add `box` with one of "
+            f"{', '.join(geometry.BOX_FORMATS)}."
+        )
+    elif is_jpeg(field) and colors.channels_of(field.shape) == 1:
+        raise UsageError(f"{where}: JPEG would blur a mask's values. Use the codec png.")
+    elif any(
+        size is not None and size != led and (led is not None or leader.resizes)
+        for size, led in zip(field.shape[:2], leader.field.shape[:2], strict=True)
+    ):
+        raise UsageError(
+            f"{where}: its shape {field.shape} must have the height and width of {rule.follows!r}, "
+            f"{leader.field.shape[:2]}."
+        )
