@@ -30,7 +30,8 @@ _EXPORTS = {
 }
 _SUBMODULES = ("codecs", "errors", "predicates", "sources", "tar")
 
-__all__ = sorted(_EXPORTS)
+# `from unischema import *` must neither load a framework nor hide the built-in `open`.
+__all__ = sorted(name for name, module in _EXPORTS.items() if "adapters" not in module and name != "open")
 
 
 def __getattr__(name: str) -> Any:
@@ -43,4 +44,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_SUBMODULES]
+    return [*_EXPORTS, *_SUBMODULES]

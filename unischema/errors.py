@@ -53,9 +53,7 @@ class DataError(UnischemaError, ValueError):
         self.member = member
         self.field = field
 
-    def at(
-        self, *, source: str | None = None, member: str | None = None, field: str | None = None
-    ) -> "DataError":
+    def at(self, *, source: str | None = None, member: str | None = None, field: str | None = None) -> "DataError":
         """Add the places that the code which raised this didn't know."""
         self.source = self.source or source
         self.member = self.member or member

@@ -64,16 +64,9 @@ class IdxReader:
 
     def _read_header(self) -> IdxHeader:
         magic = self._stream.read(4)
-        if (
-            len(magic) < 4
-            or magic[:2] != b"\0\0"
-            or magic[2] not in _DTYPES
-            or not 1 <= magic[3] <= _MAX_RANK
-        ):
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_RANK:
             looks = _describe(magic + self._stream.read(508))
-            raise DataError(
-                f"it isn't an IDX file: it looks like {looks}. Check the path.", source=self._name
-            )
+            raise DataError(f"it isn't an IDX file: it looks like {looks}. Check the path.", source=self._name)
         sizes = self._stream.read(4 * magic[3])
         if len(sizes) < 4 * magic[3]:
             raise DataError("it is cut short inside its IDX header. Download it again.", source=self._name)

@@ -62,6 +62,8 @@ def from_mapping(cls: type[T], given: object, where: str) -> T:
             wanted = "; or ".join(dict.fromkeys(problem["msg"].lower() for problem in error.errors()))
             shown = "this value" if name == "storage_options" else repr(value)
             raise UsageError(f"{where}.{name} can't be {shown}: {wanted}.") from None
+        if isinstance(value, bool) and not isinstance(values[name], bool):
+            raise UsageError(f"{where}.{name} can't be {value}: it takes a number.")
     return cls(**values)
 
 

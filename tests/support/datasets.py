@@ -27,9 +27,7 @@ class RowsSource(Source):
 
     def discover(self, storage):
         names = {
-            entry: {
-                row[entry] for rows in self.groups.values() for row in rows if isinstance(row[entry], str)
-            }
+            entry: {row[entry] for rows in self.groups.values() for row in rows if isinstance(row[entry], str)}
             for entry in self.class_entries
         }
         inputs = [Input(name, state=str(len(rows))) for name, rows in self.groups.items()]

@@ -12,9 +12,7 @@ import typer
 
 from unischema.errors import UnischemaError
 
-Dataset = Annotated[
-    str, typer.Argument(metavar="DATASET", help="A dataset's path or URL.", show_default=False)
-]
+Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's path or URL.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone, on stdout.")]
 Version = Annotated[str | None, typer.Option("--version", help="A version's number or tag; else the latest.")]
 
@@ -98,6 +96,4 @@ def print_table(rows: Sequence[Sequence[Any]], indent: str = "") -> None:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print(
-            (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
-        )
+        print((indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip())

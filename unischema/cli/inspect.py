@@ -27,9 +27,7 @@ def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
         return
     print(facts["url"])
     if facts["version"] is not None:
-        print(
-            f"Version {facts['version']}, by {facts['operation']} at {facts['time'][:19].replace('T', ' ')} UTC"
-        )
+        print(f"Version {facts['version']}, by {facts['operation']} at {facts['time'][:19].replace('T', ' ')} UTC")
     print(
         f"{facts['rows']:,} rows, {human_bytes(facts['bytes'])}; "
         f"parts: {facts['parts']:,}, row groups: {facts['row_groups']:,}"
@@ -85,9 +83,7 @@ def _field_row(field: dict[str, Any]) -> list[Any]:
 def head(
     dataset: Dataset,
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many.")] = 5,
-    fields: Annotated[
-        list[str] | None, typer.Option("--field", "-f", help="A name or pattern. Repeatable.")
-    ] = None,
+    fields: Annotated[list[str] | None, typer.Option("--field", "-f", help="A name or pattern. Repeatable.")] = None,
     version: Version = None,
     as_json: Json = False,
 ) -> None:
@@ -101,9 +97,7 @@ def head(
         print_json({"rows": [dict(zip(names, map(_plain, row), strict=True)) for row in first]})
     else:
         classes = [opened.classes.get(name, {}) for name in names]
-        print_table(
-            [names, *(list(itertools.starmap(_brief, zip(row, classes, strict=True))) for row in first)]
-        )
+        print_table([names, *(list(itertools.starmap(_brief, zip(row, classes, strict=True))) for row in first)])
 
 
 def _brief(value: Any, classes: dict[int, str]) -> str:

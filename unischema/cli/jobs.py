@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from unischema.cli.console import Dataset, Json, human_bytes, new_app, print_json, progress_bar, run_app
+from unischema.dataset.carbon.sdk import SDK_VARIABLE
 from unischema.errors import UnischemaError
 from unischema.sources.base import Source
 from unischema.storage import Storage, urls
@@ -31,33 +32,30 @@ log = logging.getLogger(__name__)
 
 EngineName = Annotated[str, typer.Option("--engine", metavar="spark|local", help="Where tasks run.")]
 Workers = Annotated[int | None, typer.Option(help="Processes of the local engine; else one a core.")]
-ResultUrl = Annotated[
-    str | None, typer.Option(metavar="URL", help="Store the JSON result here, on failure too.")
-]
+ResultUrl = Annotated[str | None, typer.Option(metavar="URL", help="Store the JSON result here, on failure too.")]
 
 
 def materialize(
     job_file: Annotated[str, typer.Argument(metavar="JOB.yaml", show_default=False)],
-    source: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Replace source.url. Repeatable.")
-    ] = None,
+    source: Annotated[list[str] | None, typer.Option(metavar="URL", help="Replace source.url. Repeatable.")] = None,
     output: Annotated[str | None, typer.Option(metavar="URL", help="Replace output.url.")] = None,
-    mode: Annotated[
-        str | None, typer.Option(metavar="create|append|overwrite", help="Replace output.mode.")
-    ] = None,
+    mode: Annotated[str | None, typer.Option(metavar="create|append|overwrite", help="Replace output.mode.")] = None,
     engine: EngineName = "spark",
     workers: Workers = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Replace any key, by its dotted path."),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Try a few samples and the output's permissions.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Try a few samples and the output's permissions.")] = False,
     as_json: Json = False,
     result_url: ResultUrl = None,
+    carbon_sdk_path: Annotated[
+        Path | None, typer.Option(exists=True, help="The CarbonData SDK's jars, for a source in that format.")
+    ] = None,
 ) -> None:
     """Run a job: turn a source into Parquet datasets."""
+    if carbon_sdk_path is not None:
+        os.environ[SDK_VARIABLE] = str(carbon_sdk_path)
     overrides = Overrides(source or (), output, mode, settings or ())
     with _Report(as_json, result_url) as report:
         options = _engine_options(engine, workers)
@@ -122,9 +120,7 @@ def run_job(
 
     signature = inspect.signature(materialize)
     command.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])  # type: ignore[attr-defined]
-    command.__annotations__ = {
-        name: hint for name, hint in materialize.__annotations__.items() if name != "job_file"
-    }
+    command.__annotations__ = {name: hint for name, hint in materialize.__annotations__.items() if name != "job_file"}
     app = new_app()
     app.command()(command)
     sys.exit(run_app(app, None))

@@ -97,9 +97,7 @@ def _spark_environment(checkout: Path) -> dict[str, str]:
     if home := environment.get("SPARK_HOME"):
         # A cluster's own Spark, with its own settings. The driver's pyspark has to be that one's.
         libraries = [Path(home, "python"), *Path(home, "python", "lib").glob("py4j-*.zip")]
-        _extend_path(
-            environment, [str(path) for path in libraries if Path(home, "python", "pyspark").is_dir()]
-        )
+        _extend_path(environment, [str(path) for path in libraries if Path(home, "python", "pyspark").is_dir()])
     if not (home and Path(home, "conf", "spark-defaults.conf").exists()):
         environment.setdefault("SPARK_CONF_DIR", str(checkout / "conf"))
     return environment
@@ -142,9 +140,7 @@ def _run_cluster(submission: Submission, checkout: Path) -> int:
             str(user_code.write_archive(code, Path(folder))),
             submission.value("--py-files", "spark.submit.pyFiles"),
         ]
-        command = [
-            shutil.which("spark-submit", path=os.path.join(_find_spark_home(), "bin")) or "spark-submit"
-        ]
+        command = [shutil.which("spark-submit", path=os.path.join(_find_spark_home(), "bin")) or "spark-submit"]
         command += submission.spark_arguments(without=("--py-files", "--files"))
         for option, values in (("--py-files", py_files), ("--files", files)):
             command += [option, ",".join(filter(None, values))] if any(values) else []
@@ -155,9 +151,7 @@ def _deploy_mode(submission: Submission) -> str | None:
     mode = submission.value("--deploy-mode", "spark.submit.deployMode")
     properties = Path(submission.value("--properties-file", "") or os.devnull)
     if mode is None and properties.is_file():
-        match = re.search(
-            r"^\s*spark\.submit\.deployMode[\s=:]+(\w+)", properties.read_text(errors="replace"), re.M
-        )
+        match = re.search(r"^\s*spark\.submit\.deployMode[\s=:]+(\w+)", properties.read_text(errors="replace"), re.M)
         return match[1] if match else None
     return mode
 

@@ -40,9 +40,7 @@ def index_parts(folder: DatasetFolder, job_id: str, parts: Iterable[tuple[Part, 
     """Store each part's serialised PartIndex, and return the parts pointing at them."""
     pairs = list(parts)
     blocks = write_blocks(folder, job_id, "index", [index for _, index in pairs])
-    return tuple(
-        dataclasses.replace(part, index=block) for (part, _), block in zip(pairs, blocks, strict=True)
-    )
+    return tuple(dataclasses.replace(part, index=block) for (part, _), block in zip(pairs, blocks, strict=True))
 
 
 def commit(folder: DatasetFolder, manifest: Manifest) -> bool:

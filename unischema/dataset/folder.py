@@ -44,9 +44,7 @@ class DatasetFolder:
     def tag_url(self, name: str) -> str:
         """A tag is a JSON object with the key `version`."""
         if not TAG_NAME.fullmatch(name):
-            raise UsageError(
-                f"{name!r} can't be a tag. Start with a letter; then use letters, digits and . _ -"
-            )
+            raise UsageError(f"{name!r} can't be a tag. Start with a letter; then use letters, digits and . _ -")
         return self.path(MANIFESTS, "tags", f"{name}.json")
 
     def staged_url(self, part_path: str) -> str | None:
@@ -89,31 +87,21 @@ class DatasetFolder:
                 version = int(json.loads(self.storage.read(self.tag_url(version)))["version"])
             except NotFoundError:
                 self.resolve()
-                raise NotFoundError(
-                    f"{self} has no tag {version!r}. `unischema history` lists its tags."
-                ) from None
+                raise NotFoundError(f"{self} has no tag {version!r}. `unischema history` lists its tags.") from None
         if version is not None:
             try:
                 return self.read_manifest(int(version))
             except NotFoundError:
                 newest = self.resolve().version
-                raise NotFoundError(
-                    f"{self} has no version {version}. Choose one from 1 to {newest}."
-                ) from None
+                raise NotFoundError(f"{self} has no version {version}. Choose one from 1 to {newest}.") from None
         if manifest := self.latest():
             return manifest
         raise NotFoundError(f"There is no unischema dataset at {self}. {self._nearby_datasets()}")
 
     def _nearby_datasets(self) -> str:
-        folders = (
-            [] if urls.is_http(self.url) else [e.url for e in self.storage.children(self.url) if e.is_dir]
-        )
+        folders = [] if urls.is_http(self.url) else [e.url for e in self.storage.children(self.url) if e.is_dir]
         found = [url for url in folders[:20] if self.storage.exists(urls.join(url, MANIFESTS))]
-        return (
-            f"Did you mean {' or '.join(found)}?"
-            if found
-            else "Check the path, or run the job that writes it."
-        )
+        return f"Did you mean {' or '.join(found)}?" if found else "Check the path, or run the job that writes it."
 
     def at_part(self, part: Part, action: Callable[[str], T]) -> T:
         """Call `action` with a part's URL, wherever it is now. Parts move only forward, so none slips past."""
@@ -162,10 +150,7 @@ class DatasetFolder:
 
     def part_indexes(self, parts: Iterable[Part]) -> list[PartIndex]:
         """The indexes of committed parts."""
-        return [
-            PartIndex.from_bytes(data)
-            for data in self.read_blocks(part.index for part in parts if part.index)
-        ]
+        return [PartIndex.from_bytes(data) for data in self.read_blocks(part.index for part in parts if part.index)]
 
 
 def _hidden(part_path: str) -> str:

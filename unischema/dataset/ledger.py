@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from unischema.dataset.checksums import checksum
 from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.manifest import Block
 
@@ -22,15 +23,18 @@ class FileRecord(NamedTuple):
 class SourceRecord(NamedTuple):
     id: str
     state: str
+    """The checksum of whatever else decides its rows, such as its label row; or empty."""
     rows: int
     files: list[FileRecord]
 
 
+def state_checksum(state: str) -> str:
+    return state and checksum(state.encode(errors="backslashreplace"))
+
+
 def encode_ledger(records: Iterable[SourceRecord]) -> bytes:
     content = io.BytesIO()
-    with io.TextIOWrapper(
-        gzip.GzipFile(fileobj=content, mode="wb", compresslevel=1, mtime=0), "ascii"
-    ) as lines:
+    with io.TextIOWrapper(gzip.GzipFile(fileobj=content, mode="wb", compresslevel=1, mtime=0), "ascii") as lines:
         for record in records:
             lines.write(json.dumps(record, separators=(",", ":")) + "\n")
     return content.getvalue()

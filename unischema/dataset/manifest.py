@@ -45,9 +45,7 @@ class Part:
     """In an adopted folder, the values that the part's path stands for."""
 
     def to_json(self) -> dict[str, Any]:
-        stored = {
-            name: getattr(self, name) for name in ("path", "size", "checksum", "footer_size", "rows", "bytes")
-        }
+        stored = {name: getattr(self, name) for name in ("path", "size", "checksum", "footer_size", "rows", "bytes")}
         if self.index:
             stored["index"] = dataclasses.asdict(self.index)
         return stored | ({"partition": dict(self.partition)} if self.partition else {})
@@ -119,9 +117,7 @@ class Manifest:
             "operation": self.operation,
             "layout": self.layout,
             "schema": self.schema.to_json(),
-            "classes": {
-                name: each.to_json(self.class_counts.get(name, {})) for name, each in self.classes.items()
-            },
+            "classes": {name: each.to_json(self.class_counts.get(name, {})) for name, each in self.classes.items()},
             "follows": {name: dataclasses.asdict(follows) for name, follows in self.follows.items()},
             "job": dataclasses.asdict(self.job),
             "ledger": [dataclasses.asdict(block) for block in self.ledger],

@@ -52,9 +52,7 @@ class PartIndex:
     @classmethod
     def from_bytes(cls, data: bytes) -> PartIndex:
         stored = json.loads(data)
-        return cls(
-            stored["footer_checksum"], {name: ColumnIndex(**each) for name, each in stored["columns"].items()}
-        )
+        return cls(stored["footer_checksum"], {name: ColumnIndex(**each) for name, each in stored["columns"].items()})
 
 
 def index_columns(metadata: pq.FileMetaData) -> dict[str, ColumnIndex]:
@@ -68,9 +66,7 @@ def index_columns(metadata: pq.FileMetaData) -> dict[str, ColumnIndex]:
             chunks = [group.column(leaf) for leaf in leaves]
             start = min(map(_chunk_start, chunks))
             index.offsets.append(start)
-            index.sizes.append(
-                max(_chunk_start(chunk) + chunk.total_compressed_size for chunk in chunks) - start
-            )
+            index.sizes.append(max(_chunk_start(chunk) + chunk.total_compressed_size for chunk in chunks) - start)
             nulls, low, high = _statistics(chunks[0], column.type)
             index.nulls.append(nulls)
             index.minimums.append(low)
@@ -88,9 +84,7 @@ def describe_part(file: BinaryIO, path: str) -> tuple[Part, PartIndex]:
     columns = index_columns(metadata)
     groups = range(metadata.num_row_groups)
     whole, position = RunningChecksum(), file.seek(0)
-    for offset, length, name in sorted(
-        (c.offsets[g], c.sizes[g], n) for n, c in columns.items() for g in groups
-    ):
+    for offset, length, name in sorted((c.offsets[g], c.sizes[g], n) for n, c in columns.items() for g in groups):
         whole.update(file.read(max(offset - position, 0)))
         chunk = file.read(length)
         whole.update(chunk)
@@ -108,9 +102,7 @@ def _count_leaves(kind: pa.DataType) -> int:
 
 
 def _chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
-    return int(
-        min(offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset, math.inf) if offset)
-    )
+    return int(min(offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset, math.inf) if offset))
 
 
 def _statistics(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> tuple[int | None, Any, Any]:

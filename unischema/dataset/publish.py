@@ -33,9 +33,7 @@ def _publish_version(folder: DatasetFolder, manifest: Manifest) -> bool:
     storage = folder.storage
     wanted = {part.path for part in manifest.parts}
     markers = {
-        COMMON_METADATA: common_metadata(
-            manifest.schema, {part.path: len(part.rows) for part in manifest.parts}
-        ),
+        COMMON_METADATA: common_metadata(manifest.schema, {part.path: len(part.rows) for part in manifest.parts}),
         SUCCESS: b"%d\n" % manifest.version,
     }
     visible = _visible_parts(folder)
@@ -46,9 +44,7 @@ def _publish_version(folder: DatasetFolder, manifest: Manifest) -> bool:
     if manifest.parent and manifest.operation != "append":
         # Parts that were dropped before anyone published them. Looking in staging first, none slips past.
         unseen = {part.path for part in folder.read_manifest(manifest.parent).parts} - wanted - visible
-        _for_each(
-            folder, unseen, lambda path: _retire(folder, path, folder.staged_url(path), folder.path(path))
-        )
+        _for_each(folder, unseen, lambda path: _retire(folder, path, folder.staged_url(path), folder.path(path)))
     _for_each(folder, outdated, lambda path: _retire(folder, path, folder.path(path)))
     _for_each(folder, wanted - visible, lambda path: _move_in(folder, path))
     for name, content in markers.items():

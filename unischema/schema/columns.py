@@ -58,9 +58,7 @@ def to_numpy(column: pa.Array) -> NDArray[Any]:
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """An Arrow column that shares a one-dimensional array of numbers or booleans."""
-    data = (
-        np.packbits(values, bitorder="little") if values.dtype == np.bool_ else np.ascontiguousarray(values)
-    )
+    data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else np.ascontiguousarray(values)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
 
 
@@ -83,8 +81,7 @@ def binary_cells(column: pa.Array) -> list[memoryview | None]:
     """A view of each cell of a binary column."""
     data, bounds = binary_data(column).data, offsets(column).tolist()
     return [
-        None if null else data[bounds[row] : bounds[row + 1]]
-        for row, null in enumerate(null_mask(column).tolist())
+        None if null else data[bounds[row] : bounds[row + 1]] for row, null in enumerate(null_mask(column).tolist())
     ]
 
 
@@ -99,7 +96,7 @@ def cell_sizes(column: pa.Array) -> NDArray[np.int64]:
     kind = column.type
     if pa.types.is_list(kind):
         before = np.concatenate([[0], np.cumsum(cell_sizes(column.values))])
-        return np.diff(before[offsets(column)]) + 4
+        return np.diff(before[offsets(column)]).astype(np.int64) + 4
     if pa.types.is_binary(kind) or pa.types.is_string(kind):
         return np.diff(offsets(column)).astype(np.int64) + 4
     return np.full(len(column), max(kind.bit_width // 8, 1), np.int64)

@@ -40,7 +40,7 @@ def element_type(given: Any) -> type:
             raise SchemaError(f"Unknown dtype {given!r}. {suggest(name, TYPES)}")
         return TYPES[name]
     if given is Decimal or given is datetime.date:
-        return given  # type: ignore[no-any-return]
+        return given
     if given is datetime.datetime:
         return np.datetime64
     try:

@@ -71,13 +71,9 @@ class ListCodec(Codec):
             levels.append(_lengths(inner)[~columns.null_mask(inner)])
             inner = inner.flatten()
             if inner.null_count:
-                raise DataError(
-                    "a list holds nulls, which an array can't. Fill them, or read with decode=False."
-                )
+                raise DataError("a list holds nulls, which an array can't. Fill them, or read with decode=False.")
         elements = self._element.decode_column(field, inner)
-        if field.is_fixed_shape and all(
-            (found == size).all() for found, size in zip(levels, field.shape, strict=True)
-        ):
+        if field.is_fixed_shape and all((found == size).all() for found, size in zip(levels, field.shape, strict=True)):
             batch[rows] = elements.reshape(len(rows), *field.fixed_shape)
             return batch
         taken = [0] * (len(levels) + 1)
@@ -87,9 +83,7 @@ class ListCodec(Codec):
                 sizes = lengths[taken[depth] : taken[depth] + count]
                 taken[depth] += count
                 if count > 1 and (sizes != sizes[0]).any():
-                    raise DataError(
-                        "its lists differ in length, so it isn't an array. Read it with decode=False."
-                    )
+                    raise DataError("its lists differ in length, so it isn't an array. Read it with decode=False.")
                 shape.append(int(sizes[0]) if count else field.shape[depth] or 0)
                 count *= shape[-1]
             batch[row] = with_shape(elements[taken[-1] : taken[-1] + count].reshape(shape), field.shape)

@@ -119,9 +119,7 @@ def _to_npy(field: UnischemaField, value: Any) -> bytes:
     if array.dtype == object:
         text = array.astype(field.numpy_dtype)
         if text.tolist() != array.tolist():
-            raise DataError(
-                "a .npy file drops the NUL at the end of a string. Use ListCodec (`codec: list`)."
-            )
+            raise DataError("a .npy file drops the NUL at the end of a string. Use ListCodec (`codec: list`).")
         array = text
     return _header(array.dtype, array.shape) + array.tobytes()
 
@@ -147,9 +145,7 @@ def _parse_header(data: bytes | memoryview) -> tuple[np.dtype[Any], tuple[int, .
     dtype, shape, fortran = _read_header(bytes(data[: min(start, 1 << 16)]))
     expected = start + math.prod(shape) * dtype.itemsize
     if len(data) != expected:
-        raise DataError(
-            f"its .npy header promises {expected:,} bytes, but it has {len(data):,}. Write it again."
-        )
+        raise DataError(f"its .npy header promises {expected:,} bytes, but it has {len(data):,}. Write it again.")
     return dtype, shape, fortran, start
 
 

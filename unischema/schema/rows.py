@@ -10,7 +10,8 @@ from typing import Any
 @functools.cache
 def row_type(names: tuple[str, ...]) -> Any:
     """A picklable named tuple class. A name that can't be an attribute is adjusted: `class` gives `class_`."""
-    row: Any = collections.namedtuple("Row", attribute_names(names))  # type: ignore[misc]
+    make_type: Any = collections.namedtuple
+    row = make_type("Row", attribute_names(names))
     row.__reduce__ = lambda self: (_rebuild, (names, tuple(self)))
     return row
 
@@ -22,11 +23,7 @@ def attribute_names(names: tuple[str, ...]) -> list[str]:
         attribute = attribute.lstrip("_")
         if not attribute.isidentifier():
             attribute = f"f_{attribute}"
-        while (
-            keyword.iskeyword(attribute)
-            or attribute in attributes
-            or (attribute != name and attribute in names)
-        ):
+        while keyword.iskeyword(attribute) or attribute in attributes or (attribute != name and attribute in names):
             attribute += "_"
         attributes.append(attribute)
     return attributes

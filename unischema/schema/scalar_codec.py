@@ -51,12 +51,8 @@ class ScalarCodec(Codec):
 
     def check_column_type(self, field: UnischemaField) -> None:
         natural = column_types.DEFAULTS[field.type_name]
-        if column_types.family(self.arrow_type(field)) != column_types.family(
-            column_types.arrow_type(natural)
-        ):
-            raise SchemaError(
-                f"A {self.spark_type} column can't hold {field.type_name} values. Use {natural}."
-            )
+        if column_types.family(self.arrow_type(field)) != column_types.family(column_types.arrow_type(natural)):
+            raise SchemaError(f"A {self.spark_type} column can't hold {field.type_name} values. Use {natural}.")
 
     def to_json(self) -> dict[str, Any]:
         return {"column_type": self.spark_type} if self.spark_type else {}
@@ -75,19 +71,11 @@ class ScalarCodec(Codec):
         if column in _NUMBER_COLUMNS:
             return value if self.spark_type is None else cast_scalar(value, _NUMBER_COLUMNS[column])
         if column in ("string", "binary"):
-            return (
-                value
-                if self.spark_type is None
-                else cast_scalar(value, "str" if column == "string" else "bytes")
-            )
+            return value if self.spark_type is None else cast_scalar(value, "str" if column == "string" else "bytes")
         if isinstance(value, decimal.Decimal):
             return _fit_decimal(value, self.arrow_type(field), column)
-        stored = value.astype(
-            {"date": "datetime64[D]", "timestamp_ns": "datetime64[ns]"}.get(column, "datetime64[us]")
-        )
-        if stored.astype(value.dtype) != value or (
-            column == "date" and abs(int(stored.astype(np.int64))) >= 2**31
-        ):
+        stored = value.astype({"date": "datetime64[D]", "timestamp_ns": "datetime64[ns]"}.get(column, "datetime64[us]"))
+        if stored.astype(value.dtype) != value or (column == "date" and abs(int(stored.astype(np.int64))) >= 2**31):
             raise misfit(value, column)
         return int(stored.astype(np.int64))
 

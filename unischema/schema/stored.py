@@ -14,7 +14,7 @@ from unischema.schema.ndarray_codec import CompressedNdarrayCodec, NdarrayCodec
 from unischema.schema.scalar_codec import ScalarCodec
 
 _FIELD_KEYS = ("dtype", "shape", "codec", "nullable", "quality", "column_type", "custom")
-_CODECS = ("scalar", "list", "ndarray", "ndarray_compressed", "png", "jpeg", "jpg")
+_CODECS = ("scalar", "list", "ndarray", "ndarray_compressed", "png", "jpeg")
 
 
 def field_to_json(field: UnischemaField) -> dict[str, Any]:
@@ -40,9 +40,7 @@ def fields_from_json(stored: Any) -> tuple[str, list[UnischemaField]]:
     elif isinstance(fields, list) and all(isinstance(field, Mapping) and "name" in field for field in fields):
         pairs = [(field["name"], {key: field[key] for key in field if key != "name"}) for field in fields]
     else:
-        raise SchemaError(
-            "schema.fields must map each field's name to its declaration, as in `label: {dtype: int64}`."
-        )
+        raise SchemaError("schema.fields must map each field's name to its declaration, as in `label: {dtype: int64}`.")
     return str(stored.get("name", "Dataset")), [_field_from_json(name, declared) for name, declared in pairs]
 
 
@@ -75,9 +73,9 @@ def _codec_from_json(declared: Mapping[str, Any]) -> Codec | None:
     if name is None and "column_type" in declared:
         name = "list" if declared.get("shape") else "scalar"
     if name is not None:
-        name = str(name).lower()
+        name = str(name).lower().replace("jpg", "jpeg")
         check_choice(name, _CODECS, "codec")
-    if "quality" in declared and name not in ("jpeg", "jpg"):
+    if "quality" in declared and name != "jpeg":
         raise SchemaError("`quality` applies only to `codec: jpeg`. Remove it.")
     if "column_type" in declared and name not in ("scalar", "list"):
         raise SchemaError("`column_type` applies only to scalars and lists. Remove it.")

@@ -49,9 +49,7 @@ class Unischema:
             name = wanted if isinstance(wanted, str) else as_field(wanted).name
             matches = [name] if name in self._fields else self._matching(name) if name is wanted else []
             if not matches:
-                raise SchemaError(
-                    f"No field of {self._name!r} matches {name!r}. {suggest(name, self._fields)}"
-                )
+                raise SchemaError(f"No field of {self._name!r} matches {name!r}. {suggest(name, self._fields)}")
             chosen.update(matches)
         return Unischema(self._name, [field for field in self._fields.values() if field.name in chosen])
 
@@ -59,9 +57,7 @@ class Unischema:
         try:
             return [name for name in self._fields if re.fullmatch(pattern, name)]
         except re.error as error:
-            raise SchemaError(
-                f"{pattern!r} is neither a field's name nor a regular expression ({error})."
-            ) from None
+            raise SchemaError(f"{pattern!r} is neither a field's name nor a regular expression ({error}).") from None
 
     def make_namedtuple(self, **values: Any) -> Any:
         return row_type(tuple(self._fields))(*(values[name] for name in self._fields))
@@ -79,10 +75,7 @@ class Unischema:
     def as_spark_schema(self) -> Any:
         types = require("pyspark.sql.types", "spark", "as_spark_schema()")
         return types.StructType(
-            [
-                types.StructField(f.name, _spark_type(f.type, types), f.nullable)
-                for f in self.as_arrow_schema()
-            ]
+            [types.StructField(f.name, _spark_type(f.type, types), f.nullable) for f in self.as_arrow_schema()]
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from unischema.schema.dtypes import NUMBERS, array_dtype
 
 Shape = tuple[int | None, ...]
 
+_NUMBER_CLASSES: Any = (numbers.Real, Decimal, np.bool_)
 _INTEGER_RANGES = {
     name: (0, 1) if name == "bool" else (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in NUMBERS
@@ -24,9 +25,7 @@ _INTEGER_RANGES = {
 
 def misfit(value: Any, type_name: str) -> DataError:
     shown = reprlib.repr(value.item() if isinstance(value, np.number) else value)
-    return DataError(
-        f"{shown} doesn't fit the type {type_name}. Correct the value, or change the field's dtype."
-    )
+    return DataError(f"{shown} doesn't fit the type {type_name}. Correct the value, or change the field's dtype.")
 
 
 def cast_scalar(value: Any, type_name: str) -> Any:
@@ -43,7 +42,7 @@ def cast_scalar(value: Any, type_name: str) -> Any:
 
 
 def _number(value: Any, type_name: str) -> Any:
-    if type(value) is not int and not isinstance(value, numbers.Real | Decimal | np.bool_):
+    if type(value) is not int and not isinstance(value, _NUMBER_CLASSES):
         return None
     if type_name in _INTEGER_RANGES:
         low, high = _INTEGER_RANGES[type_name]
@@ -141,9 +140,7 @@ def _cast_numbers(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def fits_shape(actual: tuple[int, ...], declared: Shape) -> bool:
-    return len(actual) == len(declared) and all(
-        want in (None, got) for got, want in zip(actual, declared, strict=True)
-    )
+    return len(actual) == len(declared) and all(want in (None, got) for got, want in zip(actual, declared, strict=True))
 
 
 def with_shape(array: NDArray[Any], declared: Shape) -> NDArray[Any]:

@@ -56,9 +56,7 @@ class MnistSource(Source):
         for name in self.splits or ():
             check_choice(name, pairs, "A name in `splits`")
         listings = [
-            Listing(
-                [Input(urls.redact(pair[0].url), pair) for pair in found], name, 0, {"digit": (), "label": ()}
-            )
+            Listing([Input(urls.redact(pair[0].url), pair) for pair in found], name, 0, {"digit": (), "label": ()})
             for name, found in sorted(pairs.items(), key=lambda item: (item[0] != "train", item[0]))
             if not self.splits or name in self.splits
         ]
@@ -67,16 +65,10 @@ class MnistSource(Source):
 
     def _files(self, storage: Storage) -> list[FileInfo]:
         if isinstance(self.url, str) and urls.is_http(self.url) and not re.search("images|labels", self.url):
-            names = [
-                urls.join(self.url, name) for name in mnist_download.DIGESTS
-            ]  # a web server lists no folders
+            names = [urls.join(self.url, name) for name in mnist_download.DIGESTS]  # a web server lists no folders
             return [storage.stat(name) for name in names if storage.exists(name)]
         found = find_files(self.url, storage)
-        return list(
-            dict.fromkeys(
-                f for entry in found for f in (storage.walk(entry.url) if entry.is_dir else [entry])
-            )
-        )
+        return list(dict.fromkeys(f for entry in found for f in (storage.walk(entry.url) if entry.is_dir else [entry])))
 
     def _pairs(self, files: list[FileInfo]) -> dict[str, list[tuple[FileInfo, FileInfo]]]:
         """By split, the (images, labels) pairs."""
@@ -95,9 +87,7 @@ class MnistSource(Source):
                 "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz. Check the path, or set `download: true`."
             )
         if self.prefix is None and len(prefixes) > 1:
-            raise UsageError(
-                f"The source holds several sets of IDX files. Set `prefix` to one of {prefixes}."
-            )
+            raise UsageError(f"The source holds several sets of IDX files. Set `prefix` to one of {prefixes}.")
         chosen = prefixes[0] if self.prefix is None else self.prefix.rstrip("-_.")
         check_choice(chosen, prefixes, "prefix")
         pairs: dict[str, list[tuple[FileInfo, FileInfo]]] = {}
@@ -107,9 +97,7 @@ class MnistSource(Source):
             if len(roles) == 1:
                 ((role, file),) = roles.items()
                 other = "labels" if role == "images" else "images"
-                raise NotFoundError(
-                    f"{urls.redact(file.url)} has no file of {other} beside it. Add that file."
-                )
+                raise NotFoundError(f"{urls.redact(file.url)} has no file of {other} beside it. Add that file.")
             pairs.setdefault(split, []).append((roles["images"], roles["labels"]))
         self._check_one_folder(pairs)
         return pairs
@@ -159,9 +147,7 @@ class MnistSource(Source):
                 source=pair.id,
             )
         if self.transpose and len(images.header.shape) < 3:
-            raise UsageError(
-                f"`transpose` needs images with two axes, but {pair.id} has {images.header.shape}."
-            )
+            raise UsageError(f"`transpose` needs images with two axes, but {pair.id} has {images.header.shape}.")
         return images, labels
 
     def read(self, split: Split, context: ReadContext) -> Iterator[Item]:

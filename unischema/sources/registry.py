@@ -15,6 +15,4 @@ def source_from_mapping(section: Any) -> Source:
     if not isinstance(section, Mapping) or "type" not in section:
         raise UsageError(f"source needs a `type`. Choose from: {', '.join(by_type)}.")
     check_choice(section["type"], by_type, "source.type")
-    return from_mapping(
-        by_type[section["type"]], {key: section[key] for key in section if key != "type"}, "source"
-    )
+    return from_mapping(by_type[section["type"]], {key: section[key] for key in section if key != "type"}, "source")

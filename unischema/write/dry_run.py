@@ -35,7 +35,7 @@ def dry_run(job: Job, storage: Storage, engine: Engine) -> JobResult:
         context = ReadContext(storage, plan.schema, plan.classes)
         items = job.source.preview(replace(listing, inputs=plan.inputs), context, engine)
         encoder = Encoder(
-            Mapper(job.source, plan.schema, plan.classes), plan.schema, job.output.max_row_bytes, receipt
+            Mapper(job.source, plan.schema, plan.classes, plan.follows), plan.schema, job.output.max_row_bytes, receipt
         )
         written = sum(len(rows.batch) for rows in encoder.encode(_first_samples(items)))
         getattr(items, "close", lambda: None)()
@@ -66,9 +66,7 @@ def _first_samples(items: Iterable[Item]) -> Iterator[Item]:
     for item in items:
         if isinstance(item, SampleBatch):
             rows = min(item.rows, left)
-            item = replace(
-                item, rows=rows, columns={name: column[:rows] for name, column in item.columns.items()}
-            )
+            item = replace(item, rows=rows, columns={name: column[:rows] for name, column in item.columns.items()})
             left -= rows
         elif not isinstance(item, Ignored):
             left -= 1

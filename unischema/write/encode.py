@@ -106,9 +106,7 @@ class Encoder:
         yield from self._flush()
         self._receipt.found += batch.rows
         self.rows_by_source[batch.source] += batch.rows
-        yield EncodedRows(
-            self._batch(arrays), [batch.source], np.arange(batch.position, batch.position + batch.rows)
-        )
+        yield EncodedRows(self._batch(arrays), [batch.source], np.arange(batch.position, batch.position + batch.rows))
 
     def _whole_columns(self, batch: SampleBatch) -> list[pa.Array] | None:
         """None if any row needs its own attention; going row by row then finds which."""
@@ -116,9 +114,7 @@ class Encoder:
         if values is None:
             return None
         try:
-            arrays = [
-                _encode_column(field, column) for field, column in zip(self._fields, values, strict=True)
-            ]
+            arrays = [_encode_column(field, column) for field, column in zip(self._fields, values, strict=True)]
         except DataError:
             return None
         return arrays if row_sizes(arrays).max() <= self._max_row_bytes else None
@@ -148,7 +144,7 @@ def _values_of(column: Any) -> list[Any]:
         return [None if cell is None else Encoded(cell) for cell in column.to_pylist()]
     if not np.ma.is_masked(column):
         return list(np.asarray(column))
-    nulls = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1)
+    nulls = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1).tolist()
     return [None if null else value for value, null in zip(np.asarray(column), nulls, strict=True)]
 
 
@@ -156,16 +152,12 @@ def _samples_of(batch: SampleBatch) -> Iterator[Sample]:
     values = {name: _values_of(column) for name, column in batch.columns.items()}
     for row in range(batch.rows):
         position = batch.position + row
-        yield Sample(
-            batch.source, f"row {position}", position, {name: each[row] for name, each in values.items()}
-        )
+        yield Sample(batch.source, f"row {position}", position, {name: each[row] for name, each in values.items()})
 
 
 def _cell_size(cell: Any) -> int:
     if isinstance(cell, bytes | str | memoryview | bytearray):
         return len(cell)
     if isinstance(cell, list):
-        return (
-            sum(map(_cell_size, cell)) if cell and isinstance(cell[0], list | bytes | str) else 8 * len(cell)
-        )
+        return sum(map(_cell_size, cell)) if cell and isinstance(cell[0], list | bytes | str) else 8 * len(cell)
     return 8

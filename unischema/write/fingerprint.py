@@ -79,16 +79,10 @@ def _describe(value: Any, above: tuple[int, ...]) -> Any:
     if isinstance(value, type):
         if not is_users(value.__module__):
             return f"{value.__module__}.{value.__qualname__}"
-        members = {
-            name: each for name, each in vars(value).items() if inspect.isfunction(each) or name[0] != "_"
-        }
+        members = {name: each for name, each in vars(value).items() if inspect.isfunction(each) or name[0] != "_"}
         return [value.__name__, inner(members), inner(value.__bases__)]
     if dataclasses.is_dataclass(value) or (is_users(type(value).__module__) and hasattr(value, "__dict__")):
-        names = (
-            [each.name for each in dataclasses.fields(value)]
-            if dataclasses.is_dataclass(value)
-            else vars(value)
-        )
+        names = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else vars(value)
         return [inner(type(value)), {name: inner(getattr(value, name)) for name in names}]
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
@@ -108,7 +102,8 @@ def _bytecode(code: types.CodeType) -> list[Any]:
 
 def _inputs_of(function: types.FunctionType) -> list[Any]:
     """The defaults, closed-over values and globals that a function uses."""
-    names, pending = set(), [function.__code__]
+    names: set[str] = set()
+    pending = [function.__code__]
     while pending:
         code = pending.pop()
         names.update(code.co_names)

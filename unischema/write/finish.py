@@ -52,8 +52,7 @@ def _can_follow(plan: Plan, winner: Manifest) -> bool:
     return (
         plan.operation == "append"
         and winner.operation in ("create", "append", "compact")
-        and (winner.schema.to_json()["fields"], winner.follows)
-        == (plan.schema.to_json()["fields"], plan.follows)
+        and (winner.schema.to_json()["fields"], winner.follows) == (plan.schema.to_json()["fields"], plan.follows)
         and all(merge_classes(winner.classes.get(name, ours), ours) for name, ours in plan.classes.items())
     )
 
@@ -83,9 +82,7 @@ def _next_version(
             counts[name] = Counter(base.class_counts[name]) + Counter(counts.get(name, {}))
     for name, class_map in classes.items():
         if class_map.numeric:
-            classes[name] = class_map.extended(
-                str(class_id) for class_id in counts[name] if 0 <= class_id < 10**18
-            )
+            classes[name] = class_map.extended(str(class_id) for class_id in counts[name] if 0 <= class_id < 10**18)
     return Manifest(
         dataset_id=base.dataset_id if base else str(uuid.uuid4()),
         version=base.version + 1 if base else 1,

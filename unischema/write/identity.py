@@ -7,7 +7,7 @@ from typing import Any
 
 from unischema.dataset.checksums import RunningChecksum, checksum
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import FileRecord, SourceRecord, read_ledger
+from unischema.dataset.ledger import FileRecord, SourceRecord, read_ledger, state_checksum
 from unischema.dataset.manifest import Manifest
 from unischema.errors import StorageError
 from unischema.sources.base import Engine, Input
@@ -47,18 +47,14 @@ def compare(folder: DatasetFolder, manifest: Manifest, inputs: Sequence[Input], 
         task = functools.partial(_with_other_content, folder.storage)
         differs.update(*engine.map(task, list(_batches(touched)), "Comparing sources"))
     return Comparison(
-        new=[
-            each
-            for each in inputs
-            if each.id not in had_rows or (each.id in differs and not had_rows[each.id])
-        ],
+        new=[each for each in inputs if each.id not in had_rows or (each.id in differs and not had_rows[each.id])],
         changed=[each for each in inputs if each.id in differs and had_rows[each.id]],
         gone=len(gone),
     )
 
 
 def _may_be_same(current: Input, record: SourceRecord) -> bool:
-    if current.state != record.state or len(current.files) != len(record.files):
+    if state_checksum(current.state) != record.state or len(current.files) != len(record.files):
         return False
     return all(
         (urls.basename(file.url), file.size, file.etag) == (known.name, known.size, known.etag)
@@ -129,9 +125,7 @@ class WitnessStorage(Storage):
         else:
             found = "" if file.etag else _piece_checksum(self._plain, file, piece, pieces)
             now = self._plain.stat(file.url)
-            unchanged = now.size == file.size and (
-                now.etag == file.etag if file.etag else now.mtime == file.mtime
-            )
+            unchanged = now.size == file.size and (now.etag == file.etag if file.etag else now.mtime == file.mtime)
         if not unchanged:
             raise StorageError(
                 f"{urls.redact(file.url)} changed while the job ran. Run the job again once the file is complete."

@@ -34,16 +34,12 @@ class Output:
     def __post_init__(self) -> None:
         check_choice(self.mode, MODES, "mode")
         if urls.is_http(self.url):
-            raise UsageError(
-                "A web server can't be the output. Use a local path, or an s3, hdfs, gs or abfs URL."
-            )
+            raise UsageError("A web server can't be the output. Use a local path, or an s3, hdfs, gs or abfs URL.")
         if self.row_group_mb is not None and self.row_group_rows is not None:
             raise UsageError("Give row_group_mb or row_group_rows, not both.")
         size = self.row_group_mb
         if size is not None and not (isinstance(size, int | float) and 0 < size <= LARGEST_ROW_GROUP >> 20):
-            raise UsageError(
-                f"row_group_mb must be above 0 and at most {LARGEST_ROW_GROUP >> 20}, not {size!r}."
-            )
+            raise UsageError(f"row_group_mb must be above 0 and at most {LARGEST_ROW_GROUP >> 20}, not {size!r}.")
         for name, minimum in (("row_group_rows", 1), ("shuffle_seed", 0), ("max_row_bytes", 1)):
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name, minimum)
@@ -67,9 +63,7 @@ class RejectBudget:
     def parse(cls, given: object) -> RejectBudget:
         match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?%", str(given).strip())
         if not match or (match[2] and Fraction(match[2]) > 100):
-            raise UsageError(
-                f'max_rejects must be a count, such as 10, or a share, such as "0.1%"; not {given!r}.'
-            )
+            raise UsageError(f'max_rejects must be a count, such as 10, or a share, such as "0.1%"; not {given!r}.')
         return cls(int(match[1])) if match[1] else cls(percent=Fraction(match[2]))
 
     def allowed(self, found: int) -> int:
@@ -87,9 +81,7 @@ class Job:
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
-            raise UsageError(
-                f"The source must be an object of a class in unischema.sources, not {self.source!r}."
-            )
+            raise UsageError(f"The source must be an object of a class in unischema.sources, not {self.source!r}.")
         if self.schema is not None:
             check_writable(self.schema)
 

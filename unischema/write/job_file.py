@@ -69,9 +69,7 @@ def job_from_mapping(document: Any, folder: str, overrides: Overrides) -> Job:
         raise UsageError("storage_options must be a mapping of keys to values.")
     section = document["source"]
     source = (
-        from_mapping(type(source), section, "source")
-        if isinstance(source, Source)
-        else source_from_mapping(section)
+        from_mapping(type(source), section, "source") if isinstance(source, Source) else source_from_mapping(section)
     )
     return Job(
         source.based_at(folder),

@@ -38,9 +38,7 @@ def check_parent_folder(folder: DatasetFolder, datasets: list[str]) -> None:
         )
 
     def is_dataset(entry: FileInfo) -> bool:
-        return entry.is_dir and any(
-            folder.storage.exists(urls.join(entry.url, name)) for name in _WORKING_FOLDERS
-        )
+        return entry.is_dir and any(folder.storage.exists(urls.join(entry.url, name)) for name in _WORKING_FOLDERS)
 
     if not any(is_dataset(held[name]) for name in datasets if name in held) and (
         foreign := [name for name, entry in held.items() if name not in datasets and not is_dataset(entry)]
@@ -57,9 +55,7 @@ def _entries(folder: DatasetFolder) -> list[FileInfo]:
                 raise ConflictError(f"The output {folder} is a file. Choose a new or empty folder.")
         except NotFoundError:
             return []
-    return [
-        e for e in entries if not urls.basename(e.url).startswith(".") and not e.url.endswith("_$folder$")
-    ]
+    return [e for e in entries if not urls.basename(e.url).startswith(".") and not e.url.endswith("_$folder$")]
 
 
 def _holds_something_else(folder: DatasetFolder, foreign: list[str]) -> ConflictError:

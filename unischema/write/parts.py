@@ -41,9 +41,7 @@ class PartWriter:
     def write(self, batches: Iterable[pa.RecordBatch], receipt: Receipt) -> None:
         """Write all the rows, and note the parts and their class counts in the receipt."""
         counts: dict[str, Counter[str]] = {name: Counter() for name in self.class_fields}
-        groups = row_groups(
-            self._counted(batches, counts), self.output.row_group_bytes, self.output.row_group_rows
-        )
+        groups = row_groups(self._counted(batches, counts), self.output.row_group_bytes, self.output.row_group_rows)
         for first in groups:
             serial = f"{receipt.attempt}{len(receipt.parts):04x}"
             path = f"part-{self.staging.job_id}-{receipt.number:05d}-{serial}.parquet"
@@ -51,9 +49,7 @@ class PartWriter:
             receipt.parts.append((part, index.to_bytes().decode()))
         receipt.class_counts = {name: dict(counter) for name, counter in counts.items()}
 
-    def _counted(
-        self, batches: Iterable[pa.RecordBatch], counts: dict[str, Counter[str]]
-    ) -> Iterator[pa.RecordBatch]:
+    def _counted(self, batches: Iterable[pa.RecordBatch], counts: dict[str, Counter[str]]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for name, counter in counts.items():
                 field = self.schema.fields[name]
@@ -135,9 +131,7 @@ def parquet_options(schema: Unischema) -> dict[str, Any]:
     scalars = [f.name for f in fields if isinstance(f.stored_codec, ScalarCodec) and f.type_name != "bytes"]
     packed = (CompressedImageCodec, CompressedNdarrayCodec)
     return {
-        "compression": {
-            _leaf_path(f): "none" if isinstance(f.stored_codec, packed) else "zstd" for f in fields
-        },
+        "compression": {_leaf_path(f): "none" if isinstance(f.stored_codec, packed) else "zstd" for f in fields},
         "use_dictionary": [name for name in scalars if "float" not in schema.fields[name].type_name],
         "write_statistics": scalars,
         "store_schema": False,
@@ -145,6 +139,4 @@ def parquet_options(schema: Unischema) -> dict[str, Any]:
 
 
 def _leaf_path(field: UnischemaField) -> str:
-    return field.name + ".list.element" * (
-        len(field.shape) if isinstance(field.stored_codec, ListCodec) else 0
-    )
+    return field.name + ".list.element" * (len(field.shape) if isinstance(field.stored_codec, ListCodec) else 0)

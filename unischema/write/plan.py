@@ -69,9 +69,7 @@ class Planner:
     def _new_inputs(self, folder: DatasetFolder, parent: Manifest, inputs: list[Input]) -> list[Input]:
         found = identity.compare(folder, parent, inputs, self.engine)
         if found.changed:
-            what = (
-                f"{found.changed[0].id}{_and_more(len(found.changed) - 1)} changed since {folder} took it in"
-            )
+            what = f"{found.changed[0].id}{_and_more(len(found.changed) - 1)} changed since {folder} took it in"
             if self.job.source.on_changed == "error":
                 raise ConflictError(
                     f"{what}, and appending would double its rows. Overwrite the dataset to take the new "
@@ -83,9 +81,7 @@ class Planner:
     def _check_already_created(self, folder: DatasetFolder, parent: Manifest, inputs: list[Input]) -> None:
         remedy = "Use --mode overwrite to replace it, --mode append to add new sources, or another output."
         if parent.job.fingerprint != self.fingerprint:
-            raise ConflictError(
-                f"{folder} already holds a dataset, made with another schema or options. {remedy}"
-            )
+            raise ConflictError(f"{folder} already holds a dataset, made with another schema or options. {remedy}")
         found = identity.compare(folder, parent, inputs, self.engine)
         if found.new or found.changed or found.gone:
             raise ConflictError(
@@ -116,9 +112,7 @@ class Planner:
             for entry, class_map in self.job.source.inherited(self.storage)[0].items()
             for name in self._id_fields(mapper, entry)
         } | mapper.declared_classes
-        classes = {
-            name: each for name, each in kept.items() if name in names or self.job.output.mode == "append"
-        }
+        classes = {name: each for name, each in kept.items() if name in names or self.job.output.mode == "append"}
         for name in names.keys() - fixed.keys():
             classes[name] = kept[name].extended(names[name]) if name in kept else ClassMap.of(names[name])
         for name, class_map in fixed.items():
@@ -181,9 +175,7 @@ def check_same_fields(
     manifest: Manifest, schema: Unischema, follows: Mapping[str, Follows], folder: DatasetFolder
 ) -> None:
     """All parts of a version have one Parquet schema: pandas would silently drop a column otherwise."""
-    stored, declared = (
-        {name: field_to_json(f) for name, f in s.fields.items()} for s in (manifest.schema, schema)
-    )
+    stored, declared = ({name: field_to_json(f) for name, f in s.fields.items()} for s in (manifest.schema, schema))
     for name in stored | declared:
         theirs, ours = (stored.get(name), manifest.follows.get(name)), (declared.get(name), follows.get(name))
         if theirs != ours:

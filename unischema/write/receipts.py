@@ -97,16 +97,12 @@ class StagingArea:
             return None
 
     def _files_of(self, receipt: Receipt) -> list[tuple[str, int]]:
-        parts = [
-            (urls.basename(self.folder.staged_url(part.path) or ""), part.size) for part, _ in receipt.parts
-        ]
+        parts = [(urls.basename(self.folder.staged_url(part.path) or ""), part.size) for part, _ in receipt.parts]
         return parts + receipt.spills
 
     def tidy(self, receipts: list[Receipt]) -> None:
         """Drop what served this run, once its job is committed: no run can commit that job again."""
-        names = [
-            name for receipt in receipts for name in (receipt.name, *(spill for spill, _ in receipt.spills))
-        ]
+        names = [name for receipt in receipts for name in (receipt.name, *(spill for spill, _ in receipt.spills))]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.folder.storage.delete, map(self.url, [*names, "plan.json"])))
         self.folder.storage.remove_empty_folder(self.url())

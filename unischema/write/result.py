@@ -26,9 +26,7 @@ class DatasetResult:
     rejects_url: str | None = None
 
     @classmethod
-    def of(
-        cls, url: str, status: str, manifest: Manifest | None, run: JobRecord | None = None
-    ) -> "DatasetResult":
+    def of(cls, url: str, status: str, manifest: Manifest | None, run: JobRecord | None = None) -> "DatasetResult":
         details: dict[str, Any] = {}
         if manifest:
             details |= {"version": manifest.version, "rows": manifest.rows, "bytes": manifest.size}
@@ -46,9 +44,7 @@ class JobResult:
     @property
     def status(self) -> str:
         statuses = {dataset.status for dataset in self.datasets}
-        return next(
-            (status for status in ("failed", "committed", "ready") if status in statuses), "unchanged"
-        )
+        return next((status for status in ("failed", "committed", "ready") if status in statuses), "unchanged")
 
     def to_json(self) -> dict[str, Any]:
         return {"status": self.status, "datasets": [asdict(dataset) for dataset in self.datasets]}

@@ -13,8 +13,8 @@ from unischema.errors import ConflictError, DataError, StorageError, UnischemaEr
 from unischema.sources.base import Engine
 from unischema.sources.mapping.mapper import Mapper
 from unischema.storage import Storage
-from unischema.write.finish import commit_staged, versions_since
 from unischema.write.fingerprint import fingerprint
+from unischema.write.finish import commit_staged, versions_since
 from unischema.write.job import Job, RejectBudget, check_writable
 from unischema.write.output_folder import check_parent_folder
 from unischema.write.plan import Plan, Planner, dataset_folder, job_id, no_samples
@@ -31,6 +31,8 @@ _REJECTS_SHOWN = 3
 def make_planner(job: Job, storage: Storage, engine: Engine) -> Planner:
     """Check the job and list its source."""
     root = DatasetFolder(job.output.url, storage)
+    if job.output.mode == "append":
+        job.source.check_append()
     schema = job.schema or job.source.default_schema(storage)
     if schema is None:
         raise UsageError("The job has no `schema`. Declare one: `unischema init SOURCE` proposes it.")
@@ -61,9 +63,7 @@ class JobRun:
     def run(self) -> JobResult:
         planner = make_planner(self._job, self._storage, self._engine)
         folders = {dataset_folder(self._job, each, self._storage).url: each for each in planner.listings}
-        self.write(
-            list(folders), lambda url: planner.choose_inputs(DatasetFolder(url, self._storage), folders[url])
-        )
+        self.write(list(folders), lambda url: planner.choose_inputs(DatasetFolder(url, self._storage), folders[url]))
         if self.result.status == "committed":
             for name, reason in inexpressible(planner.schema).items():
                 log.warning("Stock Petastorm can't read the field %r as declared: %s", name, reason)
@@ -82,15 +82,11 @@ class JobRun:
             for plan in plans:
                 if not plan.inputs:
                     publish(plan.folder)
-                    self._results[plan.folder.url] = DatasetResult.of(
-                        plan.folder.url, "unchanged", plan.parent
-                    )
+                    self._results[plan.folder.url] = DatasetResult.of(plan.folder.url, "unchanged", plan.parent)
             pending = [staged.plan.folder.url for staged in work if not self._commit(staged)]
             if not pending:
                 return
-        raise ConflictError(
-            f"Other writers kept changing {pending[0]}. Run the job again when they have finished."
-        )
+        raise ConflictError(f"Other writers kept changing {pending[0]}. Run the job again when they have finished.")
 
     def _with_splits(self, plan: Plan) -> Plan:
         check_can_commit(plan.folder, self._job.output.single_writer)
@@ -110,9 +106,7 @@ class JobRun:
             publish(plan.folder)
             self._results[plan.folder.url] = DatasetResult.of(plan.folder.url, "unchanged", twins[0])
             return False
-        self._results[plan.folder.url] = DatasetResult.of(
-            plan.folder.url, "failed", plan.parent, staged.record
-        )
+        self._results[plan.folder.url] = DatasetResult.of(plan.folder.url, "failed", plan.parent, staged.record)
         return True
 
     def _commit(self, staged: Staged) -> bool:

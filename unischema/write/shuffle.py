@@ -34,21 +34,15 @@ def bucket_count(inputs: Sequence[Input], splits: int) -> int:
 
 
 def row_keys(seed: int, sources: list[str], positions: NDArray[np.int64]) -> NDArray[np.uint64]:
-    hashes = [
-        xxhash.xxh3_64_intdigest(f"{seed}:{source}".encode(errors="backslashreplace")) for source in sources
-    ]
+    hashes = [xxhash.xxh3_64_intdigest(f"{seed}:{source}".encode(errors="backslashreplace")) for source in sources]
     # SplitMix64's output function.
-    keys: NDArray[np.uint64] = np.array(hashes, np.uint64) + positions.astype(np.uint64) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    keys: NDArray[np.uint64] = np.array(hashes, np.uint64) + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
     return keys
 
 
-def spill(
-    rows: Iterable[EncodedRows], seed: int, buckets: int, staging: StagingArea, receipt: Receipt
-) -> None:
+def spill(rows: Iterable[EncodedRows], seed: int, buckets: int, staging: StagingArea, receipt: Receipt) -> None:
     for run in _runs(rows, seed):
         keys = _keys_of(run)
         bucket_of = keys % np.uint64(buckets)
@@ -77,7 +71,7 @@ def sorted_bucket(storage: Storage, spill_urls: Sequence[str], bucket: int) -> I
         segments = list(zip(spill_urls, pool.map(entry, spill_urls), strict=True))
         passes = max(math.ceil(sum(size for _, (_, size, _) in segments) / PASS_BYTES), 1)
         for number in range(passes):
-            reads = [pool.submit(_read_segment, storage, url, *at, number, passes) for url, at in segments]
+            reads = [pool.submit(_read_segment, storage, url, at, number, passes) for url, at in segments]
             batches = [batch for read in reads if (batch := read.result()) is not None]
             del reads
             if batches:
@@ -116,9 +110,8 @@ def _to_stream(run: pa.Table, rows: NDArray[Any]) -> Any:
     return sink.getvalue()
 
 
-def _read_segment(
-    storage: Storage, url: str, offset: int, size: int, expected: int, number: int, passes: int
-) -> pa.RecordBatch | None:
+def _read_segment(storage: Storage, url: str, entry: list[int], number: int, passes: int) -> pa.RecordBatch | None:
+    offset, size, expected = entry
     content = storage.read(url, offset, offset + size)
     if xxhash.xxh3_64_intdigest(content) != expected:
         raise StorageError(f"The intermediate file {url} is damaged. Delete it, and run the job again.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from unischema.dataset.commit import new_attempt
 from unischema.dataset.folder import REJECTS
-from unischema.dataset.ledger import FileRecord, SourceRecord
+from unischema.dataset.ledger import FileRecord, SourceRecord, state_checksum
 from unischema.dataset.manifest import JobRecord, Part
 from unischema.errors import UnischemaError
 from unischema.sources.base import Engine
@@ -60,6 +60,7 @@ class Staged:
         task = WriteSplit(
             self.job.source,
             plan.classes,
+            plan.follows,
             self._writer,
             self._bucket_count,
             self._sharers(),
@@ -143,11 +144,9 @@ class Staged:
         remaining = {source: len(numbers) for source, numbers in self._sharers().items()}
         partial: dict[str, SourceRecord] = {}
         for split, receipt in zip(self.plan.splits, self.splits, strict=True):
-            for each, rows, pieces in zip(
-                split.inputs, receipt.rows_by_input, receipt.checksums_by_input, strict=True
-            ):
+            for each, rows, pieces in zip(split.inputs, receipt.rows_by_input, receipt.checksums_by_input, strict=True):
                 files = [FileRecord(urls.basename(f.url), f.size, f.mtime, f.etag, []) for f in each.files]
-                record = partial.pop(each.id, None) or SourceRecord(each.id, each.state, 0, files)
+                record = partial.pop(each.id, None) or SourceRecord(each.id, state_checksum(each.state), 0, files)
                 for file, piece in zip(record.files, pieces, strict=True):
                     file.checksums.extend([piece] if piece else [])
                 record = record._replace(rows=record.rows + rows)

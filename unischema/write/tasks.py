@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from unischema.dataset.classes import ClassMap
+from unischema.dataset.manifest import Follows
 from unischema.sources.base import Item, ReadContext, Source, Split
 from unischema.sources.mapping.mapper import Mapper
 from unischema.write import shuffle
@@ -17,6 +18,7 @@ from unischema.write.receipts import Receipt
 class WriteSplit:
     source: Source
     classes: Mapping[str, ClassMap]
+    follows: Mapping[str, Follows]
     writer: PartWriter
     buckets: int
     """How many buckets to spill into for a shuffle; 0 to write parts straight away."""
@@ -32,7 +34,9 @@ class WriteSplit:
         storage = WitnessStorage(staging.folder.storage)
         if items is None:
             items = self.source.read(split, ReadContext(storage, schema, self.classes))
-        encoder = Encoder(Mapper(self.source, schema, self.classes), schema, output.max_row_bytes, receipt)
+        encoder = Encoder(
+            Mapper(self.source, schema, self.classes, self.follows), schema, output.max_row_bytes, receipt
+        )
         try:
             rows = encoder.encode(items, self.give_up_after)
             if output.shuffle_seed is None:

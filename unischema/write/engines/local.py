@@ -20,7 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Not multiprocessing's pools: forking is unsafe beside threads, and spawning runs the user's script again.
-_START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve(int(sys.argv[2]))"
+_START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 
 
 class LocalEngine:
@@ -46,9 +46,7 @@ class LocalEngine:
                 report(len(results))
             return results
 
-    def _map_in_processes(
-        self, task: bytes, items: Sequence[Any], report: Callable[[int], None]
-    ) -> list[Any]:
+    def _map_in_processes(self, task: bytes, items: Sequence[Any], report: Callable[[int], None]) -> list[Any]:
         while len(self._workers) < min(self._size, len(items)):
             self._workers.append(_Worker())
         idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -94,9 +92,7 @@ class _Worker:
                 json.dumps(list(map(str, sys.path))),
                 str(theirs.fileno()),
             ]
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()]
-            )
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()])
         self._connection = Connection(ours.detach())
 
     def call(self, task: bytes, item: bytes) -> Any:
@@ -121,8 +117,8 @@ class _Worker:
             self.process.wait()
 
 
-def serve(descriptor: int) -> None:
+def serve() -> None:
     """A worker's life: it ends when the driver closes the connection, or dies."""
-    with Connection(descriptor) as connection, contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
+    with Connection(int(sys.argv[2])) as connection, contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
         while True:
             connection.send(attempt(lambda call: unpack(call[0])(unpack(call[1])), connection.recv()))

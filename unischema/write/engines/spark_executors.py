@@ -62,9 +62,7 @@ def probe_count(context: Any) -> int:
 def access_check(storage: Storage, places: Sequence[str]) -> Callable[[Any], None]:
     """A task that fails unless it sees the sources that the driver sees, and can write beside the output."""
     output, *sources = places
-    while not storage.exists(output) and urls.parent(output).count("/") > (
-        0 if output.startswith("/") else 2
-    ):
+    while not storage.exists(output) and urls.parent(output).count("/") > (0 if output.startswith("/") else 2):
         output = urls.parent(output)
     literal = [url for url in sources[:8] if not set(url) & set("*?[{") and not urls.is_http(url)]
     seen = [url for url in (output, *literal) if storage.exists(url)]

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -33,12 +34,17 @@ def check_java() -> None:
 
 def start_session() -> tuple[Any, bool]:
     """The running session or a new one, and whether it is new."""
+    with warnings.catch_warnings():
+        # pyspark looks pandas over while it starts, though no job of ours uses it.
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        return _start_session()
+
+
+def _start_session() -> tuple[Any, bool]:
     try:
         pyspark, sql = (require(name, "spark", "The Spark engine") for name in ("pyspark", "pyspark.sql"))
     except MissingDependencyError as error:
-        raise MissingDependencyError(
-            f"{error} Or add --engine local to run the same job without Spark."
-        ) from None
+        raise MissingDependencyError(f"{error} Or add --engine local to run the same job without Spark.") from None
     if pyspark.SparkContext._active_spark_context is not None:
         return sql.SparkSession.builder.getOrCreate(), False
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
@@ -57,9 +63,7 @@ def start_session() -> tuple[Any, bool]:
             conf.setAppName("unischema")
         return sql.SparkSession.builder.config(conf=conf).getOrCreate(), True
     except Exception as error:
-        old_java = any(
-            "UnsupportedClassVersionError" in line or "Unrecognized option" in line for line in said
-        )
+        old_java = any("UnsupportedClassVersionError" in line or "Unrecognized option" in line for line in said)
         cause = "this Java is too old for it" if old_java else java_cause(error)
         raise UsageError(
             f"Spark didn't start: {cause}. Check its options, and that Java is 17 or newer; "

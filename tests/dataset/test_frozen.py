@@ -1,0 +1,76 @@
+"""Datasets that releases wrote, kept as they were. Never regenerate one: add the next format's beside it."""
+
+import datetime
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.datasets import RowsSource
+from unischema import Unischema, make_reader, materialize, open_dataset
+from unischema.maintain import verify
+
+FORMAT_1 = Path(__file__).parent / "frozen" / "format-1"
+SCHEMA = Unischema.from_json(
+    {
+        "name": "Frozen",
+        "fields": {
+            "id": "uint64",
+            "label": "int32",
+            "text": {"dtype": "str", "nullable": True},
+            "price": "decimal(9,2)",
+            "day": "date",
+            "moment": "timestamp",
+            "vector": {"dtype": "float32", "shape": [None]},
+            "matrix": {"dtype": "int16", "shape": [2, 2], "codec": "ndarray"},
+            "packed": {"dtype": "float64", "shape": [None, 2], "codec": "ndarray_compressed"},
+            "mask": {"dtype": "uint8", "shape": [8, 8], "codec": "png"},
+            "photo": {"dtype": "uint8", "shape": [8, 8, 3], "codec": "jpeg"},
+        },
+    }
+)
+
+
+def row(number, label):
+    return {
+        "id": number,
+        "label": label,
+        "text": f"row\0{number}" if number % 2 else None,
+        "price": Decimal(number) / 4,
+        "day": datetime.date(2020, 1, 1 + number),
+        "moment": datetime.datetime(2020, 1, 1, 0, 0, 0, number),
+        "vector": np.arange(number, dtype=np.float32),
+        "matrix": np.full((2, 2), -number, np.int16),
+        "packed": np.full((number, 2), number / 8),
+        "mask": np.eye(8, dtype=np.uint8) * number,
+        "photo": np.full((8, 8, 3), 128 + 8 * number, np.uint8),
+    }
+
+
+# Version 1 was created, 2 overwrote it, and 3 appended to that.
+INPUTS = {"a": [row(0, "dog")], "b": [row(1, "eel"), row(2, "dog"), row(3, "eel")], "c": [row(4, "cat")]}
+VERSIONS = {1: "a", 2: "b", 3: "bc"}
+
+
+def write(folder, names, mode):
+    source = RowsSource({name: INPUTS[name] for name in names}, ("label",))
+    return materialize(source, SCHEMA, folder, mode=mode, engine="local", workers=1, row_group_rows=2)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_version_of_format_1_opens_whole(version):
+    expected = [each for name in VERSIONS[version] for each in INPUTS[name]]
+    with make_reader(FORMAT_1, version=version, is_batch=False, shuffle=False) as reader:
+        for found, wanted in zip(reader, expected, strict=True):
+            np.testing.assert_equal(found._asdict() | {"label": reader.classes["label"][found.label]}, wanted)
+
+
+def test_format_1_verifies_and_knows_its_job_and_sources(tmp_path):
+    assert verify(FORMAT_1, deep=True).ok
+    assert open_dataset(FORMAT_1, version="first").version == 1
+    shutil.copytree(FORMAT_1, tmp_path / "copy")
+    assert write(tmp_path / "copy", "bc", "create").status == "unchanged"
+    write(tmp_path / "copy", "abc", "append")
+    assert open_dataset(tmp_path / "copy")[:].id.tolist() == [1, 2, 3, 4, 0]
