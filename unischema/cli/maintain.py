@@ -22,16 +22,14 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check a dataset's manifests, checksums, row counts and stray files."""
-    with _errors_as_json(as_json):
+    with errors_as_json(as_json):
         report = maintain.verify(dataset, version=version, deep=deep)
     if as_json:
         print_json({"status": "ok" if report.ok else "failed", **dataclasses.asdict(report)})
     else:
         _print_lines([*_describe(report.problems), *(f"Note: {note}" for note in report.notes)])
         if report.ok:
-            size = (
-                f"{_count(report.rows, 'row')} in {_count(report.parts, 'part')}, {human_bytes(report.bytes)}"
-            )
+            size = f"{_count(report.rows, 'row')} in {_count(report.parts, 'part')}, {human_bytes(report.bytes)}"
             print(f"{report.url}: version {report.version} is sound: {size}{', all decoded' * deep}")
     if not report.ok:
         found = _count(len(report.problems), "problem")
@@ -40,7 +38,7 @@ def verify(
 
 def history(dataset: Dataset, as_json: Json = False) -> None:
     """List a dataset's versions and tags."""
-    with _errors_as_json(as_json):
+    with errors_as_json(as_json):
         versions = maintain.history(dataset)
     if as_json:
         listed = [dataclasses.asdict(each) | {"time": each.time.isoformat()} for each in versions]
@@ -75,7 +73,7 @@ def tag(
 ) -> None:
     """Name a version, so that readers can ask for it and vacuum spares it."""
     tagged = None
-    with _errors_as_json(as_json):
+    with errors_as_json(as_json):
         if not delete:
             tagged = maintain.tag(dataset, name, version, move=move)
         elif move or version is not None:
@@ -90,20 +88,16 @@ def tag(
 
 def repair(dataset: Dataset, as_json: Json = False) -> None:
     """Make the folder match the latest version, after a job was killed."""
-    with _errors_as_json(as_json):
+    with errors_as_json(as_json):
         report = maintain.repair(dataset)
     if as_json:
         print_json({"status": "failed" if report.remaining else "ok", **dataclasses.asdict(report)})
     else:
         _print_lines([*_describe(report.remaining), *(f"Mended {problem.file}" for problem in report.mended)])
         if not report.remaining:
-            print(
-                f"{report.url}: the folder {'now' if report.mended else 'already'} shows version {report.version}"
-            )
+            print(f"{report.url}: the folder {'now ' * bool(report.mended)}shows version {report.version}")
     if report.remaining:
-        raise CorruptDatasetError(
-            f"repair left {_count(len(report.remaining), 'problem')}.", source=report.url
-        )
+        raise CorruptDatasetError(f"repair left {_count(len(report.remaining), 'problem')}.", source=report.url)
 
 
 def vacuum(
@@ -113,7 +107,7 @@ def vacuum(
     as_json: Json = False,
 ) -> None:
     """Delete the parts of old versions, and what failed jobs left."""
-    with _errors_as_json(as_json):
+    with errors_as_json(as_json):
         report = maintain.vacuum(dataset, retain_days=retain_days, dry_run=dry_run)
     if as_json:
         print_json({"status": "ok", **dataclasses.asdict(report)})
@@ -128,7 +122,7 @@ def vacuum(
 
 
 @contextlib.contextmanager
-def _errors_as_json(as_json: bool) -> Iterator[None]:
+def errors_as_json(as_json: bool) -> Iterator[None]:
     try:
         yield
     except UnischemaError as error:

@@ -21,7 +21,8 @@ class LocalBackend(Backend):
         return _info(url, os.stat(url))
 
     def read(self, url: str, start: int, end: int | None) -> bytes:
-        with open(url, "rb") as file:
+        # A tiny buffer, so that a small range costs only its own bytes. Large reads bypass it.
+        with open(url, "rb", buffering=16) as file:
             if start:
                 file.seek(start)
             return file.read(-1 if end is None else end - start)

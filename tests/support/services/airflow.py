@@ -5,14 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
+import zlib
 from pathlib import Path
 
 from tests.support.services.cluster import spark_home
 from tests.support.services.process import cached, run
 
 REPOSITORY = Path(__file__).resolve().parents[3]
-PACKAGES = ("apache-airflow>=3,<4", "apache-airflow-providers-apache-spark", "fsspec")
+_PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+PACKAGES = (*_PROJECT["dependencies"], *_PROJECT["optional-dependencies"]["airflow"])
 
 
 @dataclasses.dataclass
@@ -35,12 +38,14 @@ class Airflow:
 
 def airflow_home(folder):
     """An Airflow with an empty database, the DAGs of jobs/airflow, and a local Spark as `spark_default`."""
-    python = cached(f"airflow-py{sys.version_info[0]}.{sys.version_info[1]}", _install) / "bin" / "python"
+    wanted = zlib.crc32(repr((sys.version, PACKAGES)).encode())
+    python = cached(f"airflow-{wanted:08x}", _install) / "bin" / "python"
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(REPOSITORY),
         "SPARK_HOME": str(spark_home()),
         "PYSPARK_PYTHON": sys.executable,
+        "SPARK_CONF_DIR": str(REPOSITORY / "conf"),
         "AIRFLOW_HOME": str(folder),
         "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[2]"}',
         "AIRFLOW__CORE__DAGS_FOLDER": str(REPOSITORY / "jobs" / "airflow"),

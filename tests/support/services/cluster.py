@@ -21,6 +21,8 @@ class SparkCluster:
     python: Path
     """The workers' interpreter."""
     status_url: str
+    folder: Path
+    """Where the daemons keep their logs."""
 
     def status(self):
         with urllib.request.urlopen(self.status_url, timeout=30) as reply:
@@ -45,7 +47,7 @@ def python_without(folder, *packages):
 def spark_cluster(folder):
     folder, port, web_port = Path(folder), free_port(), free_port()
     python = python_without(folder / "python", "unischema")
-    cluster = SparkCluster(f"spark://127.0.0.1:{port}", python, f"http://127.0.0.1:{web_port}/json/")
+    cluster = SparkCluster(f"spark://127.0.0.1:{port}", python, f"http://127.0.0.1:{web_port}/json/", folder)
     (scala_jar,) = spark_home().glob("jars/scala-library-*.jar")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
         "SPARK_HOME": str(spark_home()),

@@ -62,17 +62,12 @@ def place(request, tmp_path):
     if request.param == "memory":
         return f"memory://{tmp_path.parent.name}/{tmp_path.name}", {}
     server = request.getfixturevalue(request.param)
-    return (
-        (server.new_folder(), {})
-        if request.param == "hdfs"
-        else (server.new_bucket() + "/place", server.options)
-    )
+    return (server.new_folder(), {}) if request.param == "hdfs" else (server.new_bucket() + "/place", server.options)
 
 
 def on_stores(*names):
     """Run a test that takes `place` on each of these stores, with the markers that they need."""
     marked = [
-        pytest.param(name, marks=getattr(pytest.mark, name) if name in ("minio", "hdfs") else ())
-        for name in names
+        pytest.param(name, marks=getattr(pytest.mark, name) if name in ("minio", "hdfs") else ()) for name in names
     ]
     return pytest.mark.parametrize("place", marked, indirect=True)

@@ -40,10 +40,7 @@ class HdfsServer:
 
 def write_site(path, settings):
     """Write a file in the format of core-site.xml."""
-    rows = (
-        f"<property><name>{name}</name><value>{value}</value></property>\n"
-        for name, value in settings.items()
-    )
+    rows = (f"<property><name>{name}</name><value>{value}</value></property>\n" for name, value in settings.items())
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"<configuration>\n{''.join(rows)}</configuration>\n")
 
@@ -83,6 +80,4 @@ def _fetch_jars(folder):
     folder.mkdir()
     (folder / "pom.xml").write_text(_POM)
     maven = program("mvn", "Maven fetches Hadoop's jars.")
-    run(
-        maven, "--quiet", "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=jars", cwd=folder
-    )
+    run(maven, "--quiet", "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=jars", cwd=folder)

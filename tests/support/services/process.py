@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unischema"
+# A test run that is killed must leave no server behind.
+_DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL") if shutil.which("setpriv") else ()
 
 
 def cached(name, build):
@@ -36,9 +38,7 @@ def run(*command, **options):
     """Run to the end, and fail with the output if the command does."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if done.returncode:
-        raise RuntimeError(
-            f"{done.args} exited with {done.returncode}:\n{done.stdout[-6000:]}{done.stderr[-6000:]}"
-        )
+        raise RuntimeError(f"{done.args} exited with {done.returncode}:\n{done.stdout[-6000:]}{done.stderr[-6000:]}")
     return done.stdout
 
 
@@ -62,7 +62,7 @@ def serving(command, log, ready, **options):
     """Start a server, wait for `ready()`, and in the end kill it with its children."""
     with open(log, "wb") as output:
         process = subprocess.Popen(
-            list(map(str, command)),
+            [*_DIE_WITH_PARENT, *map(str, command)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

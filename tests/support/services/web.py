@@ -65,9 +65,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.reply(416, {"Content-Range": f"bytes */{len(data)}"})
         else:
             body = data[start : int(span[2] or len(data)) + 1][: self.server.largest_range]
-            self.reply(
-                206, headers | {"Content-Range": f"bytes {start}-{start + len(body) - 1}/{len(data)}"}, body
-            )
+            self.reply(206, headers | {"Content-Range": f"bytes {start}-{start + len(body) - 1}/{len(data)}"}, body)
 
     def reply(self, status, headers=None, body=b""):
         self.send_response(status)

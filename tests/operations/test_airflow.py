@@ -1,0 +1,104 @@
+"""The shipped DAG and the operator, under a real Airflow and a local Spark."""
+
+import contextlib
+import json
+import sqlite3
+
+import pytest
+
+from tests.support.shards import assert_holds, write_job, write_shards
+from unischema.maintain import history
+
+pytestmark = pytest.mark.airflow
+
+DAG = "unischema_nightly_append"
+
+# Runs the operator as a cluster-mode submission, whose driver is a stand-in that reports only through its file.
+CLUSTER_MODE = """
+import json, os, pathlib, sys, zipfile
+from unittest import mock
+from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
+from unischema.adapters.airflow import MaterializeOperator
+
+job, result = sys.argv[1], pathlib.Path(sys.argv[2])
+report = {"outcomes": []}
+for stored in ({"status": "committed"}, {"status": "failed", "exit_code": 4}, {"status": "failed", "exit_code": 3}, None):
+    def submit(hook, application):
+        command = report["command"] = hook._build_spark_submit_command(application)
+        report["shipped"] = zipfile.ZipFile(command[command.index("--py-files") + 1]).namelist()
+        if stored:
+            result.write_text(json.dumps(stored))
+
+    operator = MaterializeOperator(
+        task_id="job", conn_id="on_yarn", job=job, result_url=str(result), settings={"max_rejects": 5}, mode="append"
+    )
+    with mock.patch.object(SparkSubmitHook, "submit", submit):
+        try:
+            report["outcomes"].append(operator.execute({"ti": mock.Mock()}))
+        except Exception as error:
+            report["outcomes"].append(type(error).__name__)
+pathlib.Path(sys.argv[3]).write_text(json.dumps(report))
+"""
+
+
+def run_dag(airflow, folder, day):
+    """The state and number of tries of each task, and what `append` put in XCom."""
+    done = airflow.run(
+        *("-m", "airflow", "dags", "test", DAG, day),
+        AIRFLOW_VAR_UNISCHEMA_JOB=folder / "job.yaml",
+        AIRFLOW_VAR_UNISCHEMA_RESULTS=folder / "results",
+    )
+    print(done.stdout)
+    this_run = "run_id = (select run_id from dag_run where logical_date like ?)"
+    with contextlib.closing(sqlite3.connect(airflow.home / "airflow.db")) as database:
+        query = f"select task_id, state, try_number from task_instance where {this_run}"
+        tasks = {task: (state, tries) for task, state, tries in database.execute(query, [f"{day}%"])}
+        query = f"select value from xcom where task_id = 'append' and key = 'return_value' and {this_run}"
+        ((value,),) = database.execute(query, [f"{day}%"])
+    return tasks, json.loads(value)
+
+
+def test_the_dag_appends_once_and_does_not_retry_bad_data(airflow, tmp_path):
+    write_shards(tmp_path / "shards", range(2))
+    write_job(tmp_path / "job.yaml", "shards/*.tar", "notes")
+    for day, status in (("2025-01-01", "committed"), ("2025-01-02", "unchanged")):
+        tasks, result = run_dag(airflow, tmp_path, day)
+        assert tasks == dict.fromkeys(("append", "verify", "vacuum"), ("success", 1))
+        assert (result["status"], result["datasets"][0]["rows"]) == (status, 10)
+        assert_holds(tmp_path / "notes", range(2))
+    assert len(history(tmp_path / "notes")) == 1
+
+    (tmp_path / "shards" / "bad.tar").write_bytes(b"not a tar" * 200)
+    tasks, result = run_dag(airflow, tmp_path, "2025-01-03")
+    assert (tasks["append"], tasks["vacuum"][0]) == (("failed", 1), "upstream_failed")
+    assert result["exit_code"] == 3
+    assert "bad.tar" in result["error"]
+    assert_holds(tmp_path / "notes", range(2))
+
+
+def test_in_cluster_mode_the_job_travels_and_only_the_stored_result_counts(airflow, tmp_path):
+    job = write_job(tmp_path / "job.yaml", "hdfs:///shards/*.tar", "hdfs:///notes", "prep:clean")
+    (tmp_path / "prep.py").touch()
+    result, report = tmp_path / "result.json", tmp_path / "report.json"
+    connection = json.dumps({"conn_type": "spark", "host": "yarn", "extra": {"deploy-mode": "cluster"}})
+    done = airflow.run("-c", CLUSTER_MODE, job, result, report, AIRFLOW_CONN_ON_YARN=connection)
+    assert done.returncode == 0, done.stdout
+
+    found = json.loads(report.read_text())
+    assert found["outcomes"] == [
+        {"status": "committed"},
+        "AirflowException",
+        "AirflowFailException",
+        "AirflowException",
+    ]
+    assert {"prep.py", "unischema/cli/main.py"} <= set(found["shipped"])
+    assert f"--files {job} " in " ".join(found["command"])
+    assert found["command"][-7:] == [
+        "job.yaml",
+        "--mode",
+        "append",
+        "--set",
+        "max_rejects=5",
+        "--result-url",
+        str(result),
+    ]

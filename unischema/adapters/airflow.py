@@ -1,0 +1,152 @@
+"""An Airflow operator that runs a job on Spark."""
+
+import contextlib
+import inspect
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from unischema.errors import ConflictError, DataError, NotFoundError, UsageError
+from unischema.options import check_choice, require
+from unischema.storage import Storage, urls
+
+__all__ = ["MaterializeOperator"]
+
+SparkSubmitOperator: Any = require(
+    "airflow.providers.apache.spark.operators.spark_submit", "airflow", "MaterializeOperator"
+).SparkSubmitOperator
+
+_NOT_WORTH_A_RETRY = (UsageError.exit_code, DataError.exit_code, ConflictError.exit_code)
+# jobs/materialize.py is not in the wheel.
+_LAUNCHER = """import sys
+from unischema.cli.main import main
+sys.exit(main(["materialize", *sys.argv[1:]]))
+"""
+
+
+class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
+    """Runs `unischema materialize` through spark-submit, and puts its result in XCom.
+
+    `job` is a job file, or a script that calls `run_job`. `source_url`, `output_url`, `mode` and
+    `settings` replace its values. The driver stores its result at `result_url`, which cluster deploy mode
+    needs on a store that this worker can reach with `storage_options`. Other arguments go to the base class.
+    """
+
+    template_fields: Sequence[str] = (
+        *SparkSubmitOperator.template_fields,
+        *("job", "source_url", "output_url", "mode", "settings", "result_url"),
+    )
+
+    def __init__(
+        self,
+        *,
+        job: str | os.PathLike[str],
+        source_url: str | Sequence[str] | None = None,
+        output_url: str | None = None,
+        mode: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        result_url: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("application") or kwargs.get("durable"):
+            raise UsageError("MaterializeOperator takes neither `application` nor `durable`. Give it a `job`.")
+        if mode is not None and "{" not in mode:
+            check_choice(mode, ("create", "append", "overwrite"), "mode")
+        # A retry needn't find the earlier driver: it is safe beside it, and reuses its finished splits.
+        if "durable" in inspect.signature(SparkSubmitOperator.__init__).parameters:
+            kwargs["durable"] = False
+        kwargs.setdefault("name", "unischema")
+        super().__init__(**kwargs)
+        self.job = os.fspath(job)
+        self.source_url = source_url
+        self.output_url = output_url
+        self.mode = mode
+        self.settings = settings
+        self.result_url = result_url
+        self.storage_options = storage_options
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        from airflow.sdk import exceptions
+
+        if not hasattr(exceptions, "AirflowFailException"):  # before Airflow 3.2
+            from airflow import exceptions
+
+        in_cluster = self._deploys_in_cluster()
+        if in_cluster and not self.result_url:
+            raise exceptions.AirflowFailException(
+                "A driver in cluster deploy mode can report only through a file. Give result_url, on S3 or HDFS."
+            )
+        storage, failure = Storage(self.storage_options), None
+        with tempfile.TemporaryDirectory(prefix="unischema-") as folder:
+            result_url = urls.normalize(self.result_url or os.path.join(folder, "result.json"))
+            storage.delete(result_url)  # an earlier try's
+            with self._submission(Path(folder), result_url, in_cluster):
+                try:
+                    super().execute(context)
+                except (exceptions.AirflowException, RuntimeError) as error:
+                    failure = error
+            try:
+                result: dict[str, Any] = json.loads(storage.read(result_url))
+            except NotFoundError:
+                raise failure or exceptions.AirflowException(
+                    f"spark-submit ended, but there is no result at {urls.redact(result_url)}. "
+                    "See the driver's log, and check that the driver and this worker share that store."
+                ) from None
+        if result["status"] != "failed":
+            return result
+        context["ti"].xcom_push(key="return_value", value=result)
+        final = result.get("exit_code") in _NOT_WORTH_A_RETRY
+        raise (exceptions.AirflowFailException if final else exceptions.AirflowException)(result.get("error"))
+
+    def _deploys_in_cluster(self) -> bool:
+        mode = self._get_hook()._connection["deploy_mode"] or (self.conf or {}).get("spark.submit.deployMode")
+        return bool(mode == "cluster")
+
+    @contextlib.contextmanager
+    def _submission(self, folder: Path, result_url: str, in_cluster: bool) -> Iterator[None]:
+        """Point SparkSubmitOperator's arguments at the job, and at the code that has to go with it."""
+        from unischema.write import user_code
+
+        given = {name: getattr(self, name) for name in ("application", "application_args", "files", "py_files")}
+        job, files, code = self.job, given["files"], user_code.package_files()
+        is_script = job.endswith(".py")
+        if os.path.isfile(job) and in_cluster:
+            code |= user_code.modules_beside(Path(job).resolve())
+            if not is_script:
+                job, files = os.path.basename(job), _joined(files, os.path.abspath(job))
+        launcher = folder / "materialize.py"
+        launcher.write_text(_LAUNCHER)
+        arguments = [*self._job_options(), *(given["application_args"] or ()), "--result-url", result_url]
+        vars(self).update(
+            application=job if is_script else str(launcher),
+            application_args=arguments if is_script else [job, *arguments],
+            files=files,
+            py_files=_joined(str(user_code.write_archive(code, folder)), given["py_files"]),
+            _hook=None,
+        )
+        try:
+            yield
+        finally:
+            vars(self).update(given)
+
+    def _job_options(self) -> list[str]:
+        sources = [self.source_url] if isinstance(self.source_url, str) else self.source_url or ()
+        settings = (
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in (self.settings or {}).items()
+        )
+        options = [
+            *(("--source", url) for url in sources),
+            ("--output", self.output_url),
+            ("--mode", self.mode),
+            *(("--set", setting) for setting in settings),
+        ]
+        return [word for name, value in options if value is not None for word in (name, value)]
+
+
+def _joined(*lists: str | None) -> str:
+    return ",".join(filter(None, lists))
