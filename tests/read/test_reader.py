@@ -17,6 +17,7 @@ from tests.support.reading import NUMBERED, check_numbered, ids, numbered_row, t
 from unischema import RandomResizedCrop, Unischema, UnischemaField, make_reader, open_dataset
 from unischema.codecs import CompressedNdarrayCodec
 from unischema.errors import CorruptDatasetError, NotFoundError, SchemaError, UsageError
+from unischema.schema.recycling import Recycler, allocate
 
 
 @pytest.mark.parametrize("options", [{"is_batch": False}, {"batch_size": 7}, {"shuffle_buffer_mb": 0.01}])
@@ -121,7 +122,8 @@ def test_a_pass_moves_the_reader_only_on_commit(numbered):
     def read(opened):
         return ids(item for chunk in opened for item in reader.split(chunk))
 
-    assert read(reader.open_pass()) == read(opened := reader.open_pass()) == expected[:100]
+    opened = reader.open_pass()
+    assert read(reader.open_pass()) == read(opened) == expected[:100]
     opened.commit(3)
     assert (reader.mid_pass, reader.open_pass().items) == (True, 7)
     opened.commit()
@@ -290,3 +292,21 @@ def test_classes(tmp_path):
     schema = Unischema("Pets", [UnischemaField("label", np.int64)])
     url = write_dataset(tmp_path / "pets", schema, {"label": ["dog", "cat"]}, class_entries=["label"])
     assert make_reader(url).classes == open_dataset(url).classes == {"label": {0: "cat", 1: "dog"}}
+
+
+def test_memory_is_used_again_only_after_its_last_view_is_gone():
+    with Recycler().in_use():
+        first = allocate(1 << 20)
+        address, view = first.ctypes.data, memoryview(first[5:].view(np.int8))
+        del first
+        second = allocate(1 << 20)
+        assert second.ctypes.data != address
+        del view
+        assert allocate(1 << 20).ctypes.data == address
+
+
+def test_batches_that_are_kept_stay_intact(tmp_path):
+    schema = Unischema("Wide", [UnischemaField("id", np.int64), UnischemaField("wide", np.int64, (200, 200))])
+    url = write_dataset(tmp_path / "wide", schema, [{"id": n, "wide": np.full((200, 200), n)} for n in range(12)])
+    kept = list(itertools.islice(make_reader(url, num_epochs=20, batch_size=3), 0, None, 7))
+    assert all((batch.wide == batch.id[:, None, None]).all() for batch in kept)

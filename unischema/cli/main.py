@@ -13,12 +13,16 @@ _COMMANDS = {
     "compact": "jobs",
     "info": "inspect",
     "head": "inspect",
+    "preview": "preview",
     "export": "export",
+    "bench": "bench",
     "history": "maintain",
     "verify": "maintain",
     "repair": "maintain",
     "tag": "maintain",
     "vacuum": "maintain",
+    "adopt": "migrate",
+    "fetch-carbon-sdk": "migrate",
 }
 
 

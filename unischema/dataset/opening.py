@@ -8,8 +8,8 @@ from typing import Any
 from unischema.dataset.folder import COMMON_METADATA, MANIFEST_NAME, MANIFESTS, DatasetFolder
 from unischema.dataset.table import Table
 from unischema.dataset.version_table import VersionTable
-from unischema.errors import NotFoundError, UsageError
-from unischema.options import check_choice, check_count
+from unischema.errors import NotFoundError, SchemaError, UsageError
+from unischema.options import check_choice, check_count, suggest
 from unischema.schema import Unischema
 from unischema.schema.unischema import as_schema
 from unischema.storage import Storage, urls
@@ -62,7 +62,7 @@ def open_table(
         files = _files_at(url, storage)
     if version is not None:
         raise UsageError(f"{urls.redact(url)} isn't a unischema dataset, so it has no version {version!r}.")
-    return _open_files(
+    return open_files(
         url if listed or len(places) == 1 else _common_folder(places), storage, files, data_format, schema
     )
 
@@ -99,7 +99,7 @@ def _files_at(url: str, storage: Storage) -> list[FileInfo]:
     return files
 
 
-def _open_files(url: str, storage: Storage, files: list[FileInfo], data_format: str | None, given: Any) -> Table:
+def open_files(url: str, storage: Storage, files: list[FileInfo], data_format: str | None, given: Any) -> Table:
     from unischema.dataset.foreign import ParquetFiles
     from unischema.dataset.foreign_files import CARBON_SUFFIX
 
@@ -109,12 +109,19 @@ def _open_files(url: str, storage: Storage, files: list[FileInfo], data_format: 
             raise UsageError(f"{urls.redact(url)} has both Parquet and CarbonData files. Choose with data_format.")
         files = carbon if data_format.startswith("carbon") else [file for file in files if file not in carbon]
     _check_format(url, "carbon" if files == carbon else "parquet", data_format)
-    schema = _petastorm_schema(storage, files[0]) if given is None else as_schema(given)
+    stored = _petastorm_schema(storage, files[0]) if given is None else None
     if files == carbon:
         from unischema.dataset.carbon.table import CarbonFiles
 
-        return CarbonFiles(url, storage, files, schema)
-    return ParquetFiles(url, storage, files, schema)
+        table: Table = CarbonFiles(url, storage, files, stored)
+    else:
+        table = ParquetFiles(url, storage, files, stored)
+    if given is not None:
+        found, table.schema, table.unreadable = table.schema.fields, as_schema(given), {}
+        for name in table.schema.fields:  # or a misspelt field would read as nulls
+            if name not in found and not (carbon and name.lower() in found):
+                raise SchemaError(f"The schema has {name!r}, but {table} doesn't. {suggest(name, found)}")
+    return table
 
 
 def _petastorm_schema(storage: Storage, file: FileInfo) -> Unischema | None:

@@ -51,7 +51,7 @@ def storage_options_from(given: Any, obs_client: Any, properties: Mapping[str, A
     for first, second in (("key", "secret"), ("proxy", "proxy_port")):
         if (first in settings) != (second in settings):
             raise UsageError(f"{first} and {second} go together. Give both, or neither.")
-    s3 = {name: settings[name] for name in ("key", "secret", "token") if name in settings}
+    s3: dict[str, Any] = {name: settings[name] for name in ("key", "secret", "token") if name in settings}
     if "endpoint" in settings:
         endpoint = str(settings["endpoint"])
         s3["endpoint_url"] = endpoint if "://" in endpoint else f"https://{endpoint}"

@@ -89,6 +89,8 @@ def make_reader(
     """
     if dataset_url is None:
         raise UsageError("make_reader needs dataset_url: the path or URL of a dataset.")
+    # For the Petastorm and pycarbon adapters, whose fields have another order and other shapes.
+    adjust_schema = properties.pop("_adjust_schema", None)
     given = _checked_properties(properties)
     _check_flags(shuffle=shuffle, is_batch=is_batch, drop_last=drop_last, decode=decode)
     _check_counts(is_batch, batch_size, drop_last, num_epochs, start_epoch)
@@ -104,6 +106,8 @@ def make_reader(
 
     saved = None if state is None else states.checked(state)
     table = _open(dataset_url, storage, version, saved, data_format, usage, schema)
+    if adjust_schema is not None:
+        table.schema = adjust_schema(table)
     decoder = Decoder(table, decoding)
     if schema_fields is None:
         warn_of_unreadable(table)

@@ -176,9 +176,9 @@ def _operand(field: UnischemaField, value: Any) -> Any:
         if field.type_name == "decimal" and isinstance(value, str | int | float | decimal.Decimal):
             return decimal.Decimal(str(value))
         if kind in "biuf" and isinstance(value, str | numbers.Real | decimal.Decimal):
-            number = decimal.Decimal(value) if isinstance(value, str) else value
-            whole = kind != "f" and abs(number) < 1 << 64 and number == int(number)  # type: ignore[operator, call-overload]
-            return int(number) if whole else float(number)  # type: ignore[call-overload]
+            number: Any = decimal.Decimal(value) if isinstance(value, str) else value
+            whole = kind != "f" and abs(number) < 1 << 64 and number == int(number)
+            return int(number) if whole else float(number)
         if field.type_name == "str" and isinstance(value, str):
             return value
         if field.type_name == "bytes" and isinstance(value, str | bytes):

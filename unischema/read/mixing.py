@@ -79,7 +79,7 @@ class WeightedSamplingReader(Stream):
         left = self.items_in_pass(position)
         if left is None:
             raise TypeError("A mix of endless readers has no length.")
-        return position.drawn + left
+        return int(position.drawn + left)
 
     def _choices(self, position: MixPosition) -> Iterator[NDArray[np.intp]]:
         left = [reader.items_in_pass(own) for reader, own in zip(self.readers, position.readers, strict=True)]

@@ -30,6 +30,7 @@ from unischema.read.schedule import Position, Schedule
 from unischema.read.selection import Selection
 from unischema.read.stream import Chunk, Chunking
 from unischema.read.tasks import Inline, Task, Threads
+from unischema.schema.recycling import Recycler
 
 _CHUNK_BYTES = 2 << 20
 # Decoding and transforms take time by the row, and smaller tasks share it out better.
@@ -108,7 +109,7 @@ class _Windows:
     def __init__(self, plan: Plan, positions: Iterator[Position], runner: Inline) -> None:
         self._plan, self._runner = plan, runner
         self._read = GroupReader(plan.table, plan.decoder.columns, plan.cache, plan.diagnostics)
-        self._unplanned = _stretches(plan, positions)
+        self._unplanned = stretches(plan, positions)
         self._started: deque[_Stretch] = deque()
         self._latest: tuple[EpochOrder, HeldWindow] | None = None
         self._weights: deque[int] = deque()
@@ -230,7 +231,7 @@ def _epochs(schedule: Schedule, start: Position) -> Iterator[Position]:
     return itertools.chain([start] if start.epoch != end else [], map(start.at_epoch, later))
 
 
-def _stretches(plan: Plan, positions: Iterator[Position]) -> Iterator[_Stretch]:
+def stretches(plan: Plan, positions: Iterator[Position]) -> Iterator[_Stretch]:
     selection, schedule = plan.selection, plan.schedule
     for position in positions:
         order = EpochOrder(
@@ -254,7 +255,7 @@ def _jobs(
     windows: _Windows,
     decode: Callable[..., list[NDArray[Any]]],
 ) -> Iterator[_Job]:
-    item_rows, items_before = plan.schedule.item_rows, 0
+    item_rows, items_before, recycler = plan.schedule.item_rows, 0, Recycler()
     for position in _epochs(plan.schedule, start):
         left = plan.schedule.rows_left(position)
         while left:
@@ -271,7 +272,7 @@ def _jobs(
             left -= rows
             items_before += -(-rows // item_rows)
             if own_rows := sum(len(places) for _, places in parts):
-                work = functools.partial(_decode, plan, decode, position, parts)
+                work = functools.partial(_decode, plan, decode, recycler, position, parts)
                 task = Task(work, after=(task for held, _ in parts for task in held.tasks))
                 yield _Job(task, own_rows, -(-own_rows // item_rows), windows.number)
 
@@ -279,13 +280,15 @@ def _jobs(
 def _decode(
     plan: Plan,
     decode: Callable[..., list[NDArray[Any]]],
+    recycler: Recycler,
     position: Position,
     parts: Sequence[tuple[HeldWindow, NDArray[np.int64]]],
 ) -> list[NDArray[Any]]:
     began = time.perf_counter()
     try:
-        rows = Rows.joined([held.take(places) for held, places in parts])
-        return decode(rows, position.seed, position.epoch, plan.batch_size)
+        with recycler.in_use():
+            rows = Rows.joined([held.take(places) for held, places in parts])
+            return decode(rows, position.seed, position.epoch, plan.batch_size)
     except RowFault as fault:
         raise fault.located(plan.table) from fault.__cause__
     finally:

@@ -29,6 +29,7 @@ from unischema.read.decoder import Decoder
 from unischema.read.faults import RowFault
 from unischema.read.held import Rows
 from unischema.schema.columns import aligned_empty
+from unischema.schema.recycling import Recycler
 
 _LAUNCH = (
     "import sys; sys.path[:] = sys.argv[3:]; "
@@ -181,7 +182,7 @@ def serve(socket_descriptor: int, segment: int) -> None:
     channel = _Channel(socket_descriptor, segment)
     decoder, stored = None, b""
     reply: tuple[Any, Any]
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError), Recycler().in_use():
         while True:
             briefing, rows, arguments = channel.receive()
             stored = briefing or stored

@@ -1,0 +1,62 @@
+"""Using the memory of dead batches again.
+
+Large blocks come fresh from the kernel, which first has to map and clear them: that costs a tenth of decoding
+a JPEG into them. A block is used again only once no array, view or tensor refers to it any more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SMALLEST_BYTES = 1 << 18
+_SPARE_BLOCKS = 8
+_CURRENT: ContextVar[Recycler | None] = ContextVar("recycler", default=None)
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """Uninitialised bytes, from the recycler that this thread is using, if any."""
+    recycler = _CURRENT.get()
+    return np.empty(size, np.uint8) if recycler is None or size < _SMALLEST_BYTES else recycler.allocate(size)
+
+
+class Recycler:
+    """Its spare blocks die with it. Each step is one operation on a deque, so it needs no lock."""
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_SPARE_BLOCKS)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def allocate(self, size: int) -> NDArray[np.uint8]:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._spare)):
+                block = self._spare.popleft()
+                if len(block) == size:
+                    return np.asarray(_Loan(block, self._spare))
+                self._spare.append(block)
+        return np.asarray(_Loan(np.empty(size, np.uint8), self._spare))
+
+
+class _Loan:
+    """The base of every array over a block, so it outlives them all."""
+
+    def __init__(self, block: NDArray[np.uint8], spare: deque[NDArray[np.uint8]]) -> None:
+        self._block, self._spare = block, weakref.ref(spare)
+        self.__array_interface__ = block.__array_interface__
+
+    def __del__(self) -> None:
+        if (spare := self._spare()) is not None:
+            spare.append(self._block)
