@@ -19,8 +19,7 @@ def seed_archives():
     ]
     archives = [tar_bytes(members, format) for format in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
     return [
-        archive.rstrip(b"\0").ljust(-(-len(archive.rstrip(b"\0")) // 512) * 512 + 1024, b"\0")
-        for archive in archives
+        archive.rstrip(b"\0").ljust(-(-len(archive.rstrip(b"\0")) // 512) * 512 + 1024, b"\0") for archive in archives
     ]
 
 

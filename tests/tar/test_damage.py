@@ -76,9 +76,7 @@ def test_damage_to_a_long_name_leaves_its_member_accounted_for(reader, format):
             except DataError:
                 continue
             assert len(samples) + ignored.count == len(SAMPLES)
-            assert samples == SAMPLES or b"n" in data[start : position + 1], (
-                "only the name's text is unchecked"
-            )
+            assert samples == SAMPLES or b"n" in data[start : position + 1], "only the name's text is unchecked"
 
 
 @both_readers
@@ -106,10 +104,7 @@ def test_cut_or_damaged_compression_is_an_error_or_changes_nothing(reader, compr
         with pytest.raises(DataError):
             read(reader, data[:position])
         try:
-            assert (
-                read(reader, data[:position] + bytes([data[position] ^ 0x55]) + data[position + 1 :])
-                == SAMPLES
-            )
+            assert read(reader, data[:position] + bytes([data[position] ^ 0x55]) + data[position + 1 :]) == SAMPLES
         except DataError as error:
             assert error.source == "x.tar"
 

@@ -44,18 +44,14 @@ def write(target, samples, **options):
 
 
 def test_the_package_is_light_and_has_three_names():
-    code = (
-        "import sys, unischema.tar as t; print(t.__all__, {'numpy', 'pyarrow', 'fsspec'} & set(sys.modules))"
-    )
+    code = "import sys, unischema.tar as t; print(t.__all__, {'numpy', 'pyarrow', 'fsspec'} & set(sys.modules))"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed == "['TarIterator', 'TarWriter', 'gopen'] set()\n"
 
 
 @pytest.mark.parametrize("url", ["s-{0..1}.tar", "s-[01].tar", ["s-0.tar", "s-1.tar"]])
 def test_samples_are_dicts_and_can_be_read_again(shards, url):
-    expected = [
-        {"__key__": key, "__source__": f"s-{int(key) // 3}.tar", **fields} for key, fields in numbered(6)
-    ]
+    expected = [{"__key__": key, "__source__": f"s-{int(key) // 3}.tar", **fields} for key, fields in numbered(6)]
     samples = TarIterator(url)
     assert list(samples) == list(samples) == expected
 
@@ -78,9 +74,7 @@ def test_shuffle_permutes_shards_by_seed(shards):
 def test_suffixes_decoder_and_missing_shards(shards, capsys):
     with pytest.raises(NotFoundError, match="s-4.tar"):
         list(TarIterator("s-{3..4}.tar"))
-    samples = TarIterator(
-        "s-{4..3}.tar", allow_missing=True, suffixes=["CLS"], decoder=lambda s: [*s.values()]
-    )
+    samples = TarIterator("s-{4..3}.tar", allow_missing=True, suffixes=["CLS"], decoder=lambda s: [*s.values()])
     assert next(iter(samples)) == ["0009", "s-3.tar", b"0"]
     assert "s-4.tar" in capsys.readouterr().err
 
@@ -190,9 +184,7 @@ def gsutil(tmp_path, monkeypatch):
     """A stand-in that serves this folder as gs://bucket."""
     program = tmp_path / "bin" / "gsutil"
     program.parent.mkdir()
-    program.write_text(
-        f'#!/bin/sh\n[ $# = 2 ] && [ "$1" = cat ] && exec cat "{tmp_path}/${{2#gs://bucket/}}"\n'
-    )
+    program.write_text(f'#!/bin/sh\n[ $# = 2 ] && [ "$1" = cat ] && exec cat "{tmp_path}/${{2#gs://bucket/}}"\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setitem(gopen.handlers, "gs", "gsutil cat '{}'")
@@ -207,9 +199,7 @@ def test_a_handler_reads_its_scheme(gsutil, shards):
         "txt": b"text 4",
     }
     assert keys(samples) == list(range(6))
-    with pytest.raises(
-        StorageError, match=r"gs://bucket/none.tar failed with exit status 1 \(cat: .*No such"
-    ):
+    with pytest.raises(StorageError, match=r"gs://bucket/none.tar failed with exit status 1 \(cat: .*No such"):
         list(TarIterator("gs://bucket/none.tar"))
     assert keys(TarIterator("gs://bucket/s-{3..5}.tar", allow_missing=True)) == [9, 10, 11]
 

@@ -54,9 +54,7 @@ def gnu_tar(folder, members, *flags, names=(".",)):
     for name, data in members:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
-    return subprocess.run(
-        ["tar", "cf", "-", *flags, "-C", folder, *names], capture_output=True, check=True
-    ).stdout
+    return subprocess.run(["tar", "cf", "-", *flags, "-C", folder, *names], capture_output=True, check=True).stdout
 
 
 @every_way
@@ -120,9 +118,7 @@ def test_junk_is_counted_and_splits_no_sample(read):
         "__meta__/x.json",
     ]
     folder, fifo = link("d.x", "", tarfile.DIRTYPE), link("d/a.pipe", "", tarfile.FIFOTYPE)
-    data = tar_bytes(
-        [folder, ("d/a.jpg", b"A"), *((name, b"junk") for name in junk), fifo, ("d/a.cls", b"1")]
-    )
+    data = tar_bytes([folder, ("d/a.jpg", b"A"), *((name, b"junk") for name in junk), fifo, ("d/a.cls", b"1")])
     ignored = Ignored()
     assert read(data, DEFAULTS, ignored) == [("d/a", {"jpg": b"A", "cls": b"1"})]
     assert ignored == Ignored(8, [*junk, "d/a.pipe"])
@@ -186,9 +182,7 @@ def test_links_are_resolved_inside_the_archive():
         ]
     )
     contents = {"early": b"A", "d/a": b"A", "hard": b"A", "d/up": b"B", "chain": b"B", "through": b"A"}
-    assert (
-        regrouped(data) == spooled(gzip.compress(data)) == [(key, {"jpg": v}) for key, v in contents.items()]
-    )
+    assert regrouped(data) == spooled(gzip.compress(data)) == [(key, {"jpg": v}) for key, v in contents.items()]
     assert "--regroup" in streamed(data)[0][1].reason
 
 
@@ -198,9 +192,7 @@ def test_hard_links_made_by_gnu_tar(tmp_path):
     assert dict(regrouped(gnu_tar(tmp_path, []))) == {"a": {"jpg": b"A"}, "b": {"jpg": b"A"}}
 
 
-@pytest.mark.parametrize(
-    "target", ["{host}", "../host.jpg", "host.jpg", "a.jpg", "/b.jpg", "b.jpg/x", "", "."]
-)
+@pytest.mark.parametrize("target", ["{host}", "../host.jpg", "host.jpg", "a.jpg", "/b.jpg", "b.jpg/x", "", "."])
 def test_a_link_to_nothing_in_the_archive_is_a_fault(tmp_path, monkeypatch, target):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "host.jpg").write_bytes(b"private")
@@ -221,25 +213,19 @@ def test_concatenated_archives_give_every_sample_even_with_equal_keys(read, comp
 
 @every_way
 def test_a_member_over_the_limit_is_a_fault(read):
-    (_, fault), rest = read(
-        tar_bytes([("a.bin", bytes(11)), ("b.bin", bytes(10))]), TarOptions(max_member_bytes=10)
-    )
+    (_, fault), rest = read(tar_bytes([("a.bin", bytes(11)), ("b.bin", bytes(10))]), TarOptions(max_member_bytes=10))
     assert "raise max_member_bytes" in fault.reason
     assert rest == ("b", {"bin": bytes(10)})
 
 
 @every_way
-@pytest.mark.parametrize(
-    "flags", [["--format=gnu"], ["--format=pax"], ["--format=pax", "--sparse-version=0.1"]]
-)
+@pytest.mark.parametrize("flags", [["--format=gnu"], ["--format=pax"], ["--format=pax", "--sparse-version=0.1"]])
 def test_a_sparse_member_is_refused(read, tmp_path, flags):
     with open(tmp_path / "a.bin", "wb") as file:
         for island in range(30):  # more than a header and its first extension can map
             file.seek(island << 16)
             file.write(b"data")
-    (key, fault), rest = read(
-        gnu_tar(tmp_path, [("b.txt", b"B")], "--sparse", *flags, names=["a.bin", "b.txt"])
-    )
+    (key, fault), rest = read(gnu_tar(tmp_path, [("b.txt", b"B")], "--sparse", *flags, names=["a.bin", "b.txt"]))
     assert (key, fault.member, rest) == ("a", "a.bin", ("b", {"txt": b"B"}))
     assert "--sparse" in fault.reason
 

@@ -74,6 +74,7 @@ def labelled():
     return write_dataset("data", Unischema("Pets", fields), rows, class_entries=["label"], row_group_rows=2)
 
 
+@pytest.mark.slow
 def test_every_type_converts_back_to_the_same_cells():
     schema = Unischema("All", [UnischemaField(name, *given[:3], True) for name, given in EVERYTHING.items()])
     write_dataset("data", schema, {name: [*given[3], None] for name, given in EVERYTHING.items()})

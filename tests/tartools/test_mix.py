@@ -54,9 +54,15 @@ def test_nrepeats(mix):
     assert mix("sources: [{shards: in.tar, nrepeats: 3}]") == numbered(10) * 3
 
 
-@pytest.mark.parametrize("rename", ["{txt: caption, cls: ''}", "[{from: TXT, to: caption}, {from: cls, to: null}]"])
+@pytest.mark.parametrize("rename", ["{txt: caption, cls: ''}", "[{from: TXT, to: caption}, {from: cls, to: ''}]"])
 def test_rename(mix, rename):
     assert mix(f"sources: [{{shards: in.tar, rename: {rename}}}]", "-c 1") == [("0000", {"caption": b"text 0"})]
+
+
+def test_a_rename_that_matches_nothing_is_reported(run):
+    Path("mix.yaml").write_text("sources: [{shards: in.tar, rename: {text: caption, cls: label}}]")
+    said = run("mix mix.yaml -o out.tar").stderr
+    assert "has a field 'text' to convert or rename" in said and "cls" not in said
 
 
 def test_convert(mix):
@@ -82,6 +88,7 @@ def test_convert(mix):
         ("shards: in.tar, probability: 1.5", 2, "from 0 to 1"),
         ("shards: in.tar, nrepeats: many", 2, "nrepeats must be"),
         ("shards: in.tar, convert: {txt: wav}", 2, "can't convert to 'wav'"),
+        ("shards: in.tar, rename: {txt: }", 2, '"" to delete'),
         ("shards: gone.tar", 2, "gone.tar"),
         ("shards: in.tar, convert: {txt: png}", 3, "sample '0000': its 'txt' can't be converted"),
         ("shards: in.tar, rename: {txt: cls}", 3, "two fields 'cls'"),

@@ -114,6 +114,19 @@ def test_devices_and_links_are_written_through(shell):
     assert read_by_others("real.tar") == numbered(10)
 
 
+@pytest.mark.slow
+def test_shards_on_s3(run, moto, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto.endpoint)
+    bucket = moto.new_bucket()
+    run(f"split in.tar -n 4 -o {bucket}/a")
+    run(f"pcat {bucket}/a-*.tar -o {bucket}/all.tgz")
+    run(f"sort {bucket}/all.tgz -o out.tar")
+    assert read_by_others("out.tar") == numbered(10)
+    Path("cut.tar").write_bytes(Path("in.tar").read_bytes()[:8704])
+    run(f"cat cut.tar --no-regroup -o {bucket}/cut.tar", code=3)
+    assert "no such file" in run(f"show {bucket}/cut.tar", code=2).stderr
+
+
 def test_a_full_disk_is_an_error(shell):
     assert b"No space left" in shell("tarcats in.tar > /dev/full", code=4).stderr
 
@@ -157,6 +170,7 @@ def test_a_shared_long_flag_means_one_thing():
         ("split in.tar -o x{n}.tar", "{shard:06d}"),
         ("split in.tar -n 0", "at least 1"),
         ("sort in.tar -t in.tar -o x", "File exists"),
+        ("sort in.tar --skip 5", "unrecognized arguments"),
         ("proc in.tar", "--command or --script"),
         ("grep ( in.tar", "not a regular expression"),
     ],

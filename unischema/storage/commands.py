@@ -74,8 +74,7 @@ class CommandBackend(Backend):
     def __init__(self, scheme: str, template: str) -> None:
         if not isinstance(template, str) or "{}" not in template:
             raise UsageError(
-                f"The handler for {scheme} URLs must be a command with {{}} for the URL, "
-                f"such as \"gsutil cat '{{}}'\"."
+                f"The handler for {scheme} URLs must be a command with {{}} for the URL, such as \"gsutil cat '{{}}'\"."
             )
         self._template = template
 

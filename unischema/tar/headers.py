@@ -180,9 +180,7 @@ class Scanner:
                 source=self._source,
             )
         if len(block) < BLOCK:
-            raise self._cut_short(
-                "after this member, with no end marker" if self._last_name else "in a header"
-            )
+            raise self._cut_short("after this member, with no end marker" if self._last_name else "in a header")
         raise self._damaged(offset, "a header fails its checksum")
 
     def _read_extension(self, flag: int, size: int) -> dict[bytes, bytes]:

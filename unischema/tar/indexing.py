@@ -102,7 +102,8 @@ class IndexBuilder:
         parts = None if member.kind is Kind.DEVICE else split_name(name, self._options.key_split)
         if parts is None:
             self._ignored.add(name)
-            self._other_members[name] = member
+            if not name.startswith("._", name.rfind("/") + 1):  # macOS adds one of these for every file
+                self._other_members[name] = member
             return
         key, extension = parts
         if key != self._current_key or member.starts_sample:

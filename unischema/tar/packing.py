@@ -68,9 +68,7 @@ class Packer:
         key = clean_name(key) if not key.endswith("/") else key
         names = member_names(key, entries, self._key_split)
         if key == self.last_key:
-            raise DataError(
-                f"two samples in a row have the key {key!r}, and would be read as one. Rename one."
-            )
+            raise DataError(f"two samples in a row have the key {key!r}, and would be read as one. Rename one.")
         self.last_key = key
         records = b"" if self._seen.add(key) else _pax_record(b"comment", NEW_SAMPLE_COMMENT)
         pending = self._pending
@@ -106,14 +104,12 @@ class Packer:
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
-        while rest:  # an unbuffered stream, as stdout is under `python -u`, may take only a part
+        while rest:  # an unbuffered stream may take only a part
             written = self._stream.write(rest)
             rest = rest[len(rest) if written is None else written :]
 
 
-def member_names(
-    key: str, fields: Mapping[str, object], key_split: KeySplit = "first"
-) -> list[tuple[str, bytes]]:
+def member_names(key: str, fields: Mapping[str, object], key_split: KeySplit = "first") -> list[tuple[str, bytes]]:
     """Each field with its member's name, in order. Refuses what would not be read back as this sample."""
     if not fields:
         raise DataError(f"the sample {key!r} has no fields, so a tar can't hold it. Give it one, or drop it.")

@@ -75,8 +75,8 @@ def open_output(name: str, storage: Storage) -> Iterator[BinaryIO]:
     """A file appears only if the block ends cleanly."""
     _refuse_zeromq(name)
     if name == STANDARD_STREAM:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        with _standard_output() as stream:
+            yield stream
     elif (command := _command(name)) is not None:
         with command_input(["/bin/sh", "-c", command], f"The command {urls.redact(command)!r}") as stream:
             yield stream
@@ -86,6 +86,16 @@ def open_output(name: str, storage: Storage) -> Iterator[BinaryIO]:
     else:
         with storage.create(os.path.realpath(url) if urls.scheme(url) == "file" else url) as stream:
             yield stream
+
+
+@contextlib.contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    stream: BinaryIO = sys.stdout.buffer
+    with contextlib.ExitStack() as stack:
+        if isinstance(stream, io.FileIO):  # under `python -u`, where a write may take only a part
+            stream = stack.enter_context(open(stream.fileno(), "wb", closefd=False))
+        yield stream
+        stream.flush()
 
 
 def _command(name: str) -> str | None:

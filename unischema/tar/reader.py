@@ -95,9 +95,7 @@ def regrouped_samples(
             raise damage
 
 
-def streamed_samples(
-    file: BinaryIO, source: str, options: TarOptions, ignored: Ignored | None = None
-) -> Samples:
+def streamed_samples(file: BinaryIO, source: str, options: TarOptions, ignored: Ignored | None = None) -> Samples:
     """Samples as they arrive, with no temporary file. A key whose members aren't adjacent is an error."""
     with contextlib.ExitStack() as stack:
         scanner = Scanner(_content(file, source, stack), source)
@@ -129,9 +127,7 @@ def streamed_samples(
             yield sample
 
 
-def _sample_members(
-    scanner: Scanner, options: TarOptions, ignored: Ignored
-) -> Iterator[tuple[Member, str, str]]:
+def _sample_members(scanner: Scanner, options: TarOptions, ignored: Ignored) -> Iterator[tuple[Member, str, str]]:
     for member in scanner:
         if member.kind is Kind.FOLDER:
             continue
@@ -158,12 +154,7 @@ def _seekable(stream: BinaryIO) -> bool:
 
 
 def _is_pipe(url: str) -> bool:
-    return (
-        urls.scheme(url) == "file"
-        and os.path.exists(url)
-        and not os.path.isfile(url)
-        and not os.path.isdir(url)
-    )
+    return urls.scheme(url) == "file" and os.path.exists(url) and not os.path.isfile(url) and not os.path.isdir(url)
 
 
 class _Spool(io.RawIOBase):

@@ -11,6 +11,7 @@ from typing import Any
 
 from unischema.errors import DataError, UsageError
 from unischema.options import check_count, check_keys
+from unischema.storage import urls
 from unischema.tar import places
 from unischema.tar.reader import Samples
 from unischema.tar.samples import TarSample
@@ -90,12 +91,18 @@ def _drawn(mix: Mix, seed: int, drain: bool, reading: Reading) -> Samples:
 
 def _passes(source: MixSource, rng: random.Random, reading: Reading) -> Samples:
     shards = reading.shards(source.shards)
+    converted = {new for _, new in source.convert}
+    unseen = {old for old, _ in source.convert} | {old for old, _ in source.rename if old not in converted}
     for _ in range(source.nrepeats):
         if source.shuffle:
             rng.shuffle(shards)
         readers = (reading.samples(name, source.allow_missing) for name in shards)
         with contextlib.closing(_interleaved(readers, source.nstreams, rng)) as samples:
-            yield from buffered_shuffle(samples, source.shuffle, rng)
+            for sample in buffered_shuffle(samples, source.shuffle, rng):
+                unseen.difference_update(sample.entries)
+                yield sample
+    for name in sorted(unseen):
+        note(f"no sample of {urls.redact(source.shards[0])} has a field {name!r} to convert or rename")
 
 
 def _interleaved(readers: Iterator[Samples], width: int, rng: random.Random) -> Samples:
@@ -202,6 +209,6 @@ def _pairs(given: Any, where: str) -> Iterable[tuple[str, str]]:
         if "from" in item and set(item) != {"from", "to"}:
             raise UsageError(f"{where}: {dict(item)} must have just the keys `from` and `to`.")
         for old, new in [(item["from"], item["to"])] if "from" in item else item.items():
-            if not isinstance(old, str) or not isinstance(new, str | None):
-                raise UsageError(f"{where}: {old!r} and {new!r} must be field names. Put them in quotes.")
-            yield old.lower(), (new or "").lower()
+            if not isinstance(old, str) or not isinstance(new, str):
+                raise UsageError(f'{where}: {old!r} and {new!r} must be field names, or "" to delete one.')
+            yield old.lower(), new.lower()

@@ -103,6 +103,8 @@ class _Plan:
         table, keys, bad_lines, rows = self._table(), KeySet(), set(), 0
         if table.header_line > 1:
             note(f"{self._label}: the header is on line {table.header_line}: {', '.join(table.header)}")
+        if table.find("__key__") is None and table.find("key") is not None:
+            note(f"{self._label}: the column key becomes a field; name it __key__ if it holds the keys")
         for planned in self._rows(table):
             rows += 1
             try:

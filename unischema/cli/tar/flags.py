@@ -16,9 +16,7 @@ Arguments = argparse.Namespace
 
 def count(text: str) -> int:
     """A whole number from 0, which may be written as 1e6, or with k, M, G or T."""
-    match = re.fullmatch(
-        r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?) ?(?:([kmgt])(i?))?b?", text.strip(), re.IGNORECASE
-    )
+    match = re.fullmatch(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?) ?(?:([kmgt])(i?))?b?", text.strip(), re.IGNORECASE)
     with contextlib.suppress(ValueError):
         if match:
             unit = (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
@@ -95,9 +93,7 @@ def add_skip(parser: Parser, *short: str) -> None:
 
 
 def add_seed(parser: Parser, default: int | None = 0) -> None:
-    parser.add_argument(
-        "--seed", type=int, default=default, metavar="N", help="the seed of every random choice"
-    )
+    parser.add_argument("--seed", type=int, default=default, metavar="N", help="the seed of every random choice")
 
 
 def add_verbose(parser: Parser) -> None:

@@ -103,9 +103,7 @@ def first(arguments: Arguments) -> None:
                     stream.write(found[1])
                 return
     chosen = " that --select chose" if tests else ""
-    raise UnischemaError(
-        f"No sample{chosen} has a field {' or '.join(names)}. See what there is with tarshow."
-    )
+    raise UnischemaError(f"No sample{chosen} has a field {' or '.join(names)}. See what there is with tarshow.")
 
 
 def declare_grep(parser: Parser) -> None:

@@ -63,7 +63,8 @@ script = argparse.Namespace(**{command.script: _script(name) for name, command i
 
 
 def parser_for(command: Command, program: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(program, description=command.run.__doc__)
+    # No abbreviations: where there is no --skip, it would be taken for --skip-errors.
+    parser = argparse.ArgumentParser(program, description=command.run.__doc__, allow_abbrev=False)
     command.declare(parser)
     parser.add_argument("--version", action="version", version=f"unischema {__version__}")
     return parser

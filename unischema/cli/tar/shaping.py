@@ -65,9 +65,7 @@ def pcat(arguments: Arguments) -> None:
 
     with flags.reading_for(arguments) as reading:
         shards = _shards(arguments, reading)
-        with closing(
-            concatenated(shards, reading, arguments.shuffle, arguments.seed, arguments.workers)
-        ) as samples:
+        with closing(concatenated(shards, reading, arguments.shuffle, arguments.seed, arguments.workers)) as samples:
             if arguments.dummy:
                 for sample in islice(samples, arguments.count):
                     print(printable(sample.key))
@@ -85,9 +83,7 @@ def _shards(arguments: Arguments, reading: Reading) -> list[str]:
 def _write_with_source(samples: Iterable[TarSample], arguments: Arguments, reading: Reading) -> None:
     from unischema.tartools.concatenate import with_source
 
-    write_samples(
-        samples if arguments.nosource else with_source(samples), arguments.output, reading, arguments.verbose
-    )
+    write_samples(samples if arguments.nosource else with_source(samples), arguments.output, reading, arguments.verbose)
 
 
 def declare_split(parser: Parser) -> None:
@@ -251,9 +247,7 @@ def declare_sort(parser: Parser) -> None:
     add("--update", action="store_true", help="of samples with equal values, keep only the last")
     _add_tempfile(parser)
     add("--keep", action="store_true", help="keep the scratch file (default name: _tarsort-{pid}.db)")
-    add(
-        "-k", "--key", default="__key__", metavar="FIELD", help="the field for the scratch table's key column"
-    )
+    add("-k", "--key", default="__key__", metavar="FIELD", help="the field for the scratch table's key column")
     add("--commit", type=positive, default=1000, metavar="N", help="commit to it every N samples")
     add("-r", "--report", type=count, default=0, metavar="N", help="report every N samples")
 
@@ -304,9 +298,7 @@ def shuffle(arguments: Arguments) -> None:
         arguments.regroup = True
     with (
         flags.input_samples(arguments) as (samples, reading),
-        closing(
-            shuffled_samples(samples, arguments.seed, arguments.buffer, Scratch(arguments.tempfile))
-        ) as results,
+        closing(shuffled_samples(samples, arguments.seed, arguments.buffer, Scratch(arguments.tempfile))) as results,
     ):
         write_samples(islice(results, arguments.count), arguments.output, reading, arguments.verbose)
 
