@@ -60,8 +60,8 @@ class Resizer:
             boxes = tuple((field, formats[field.name]) for field in members if field.name in formats)
             if members:
                 self._groups.append(_Group(schema.fields[image], method, as_size(method.size), pictures, boxes))
-            elif isinstance(image_size, Mapping):
-                raise UsageError(f"image_size names {image!r}, which schema_fields leaves out. Add it there.")
+        if not self._groups and isinstance(image_size, Mapping):
+            raise UsageError(f"image_size names {list(image_size)}, but none of these fields is being read.")
         if not self._groups:
             raise UsageError(
                 "image_size is set, but none of the fields being read is a PNG or JPEG image. "

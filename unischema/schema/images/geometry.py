@@ -103,10 +103,7 @@ def moved_boxes(boxes: NDArray[Any], box_format: str, placement: Placement, turn
     """From the stored image to the canvas. A crop clips boxes and drops none, so labels stay in step."""
     relative, layout = box_format.startswith("rel_"), box_format.removeprefix("rel_")
     stored = turn.size(*placement.source)
-    edges = _edges(np.moveaxis(boxes.astype(np.float64), -1, 0), layout)
-    if relative:
-        edges = Window(*(edge * side for edge, side in zip(edges, stored[::-1] * 2, strict=True)))
-    edges = edges.turned(turn, stored)
+    edges = box_edges(boxes, box_format, stored).turned(turn, stored)
     window, (height, width), (above, before) = placement.window, placement.scaled, placement.margins
     xs = (np.array([edges.left, edges.right]) - window.left) * (width / (window.right - window.left))
     ys = (np.array([edges.top, edges.bottom]) - window.top) * (height / (window.bottom - window.top))
@@ -120,6 +117,14 @@ def moved_boxes(boxes: NDArray[Any], box_format: str, placement: Placement, turn
     if boxes.dtype.kind == "f":
         return _numbers(xs, ys, layout)
     return _numbers(xs.round(), ys.round(), layout).round()
+
+
+def box_edges(boxes: NDArray[Any], box_format: str, size: Size) -> Window:
+    """In pixels, on an image of that size."""
+    edges = _edges(np.moveaxis(boxes.astype(np.float64), -1, 0), box_format.removeprefix("rel_"))
+    if not box_format.startswith("rel_"):
+        return edges
+    return Window(*(edge * side for edge, side in zip(edges, size[::-1] * 2, strict=True)))
 
 
 def _edges(numbers: NDArray[Any], layout: str) -> Window:

@@ -1,5 +1,6 @@
 """JPEG, through libjpeg-turbo, which works without the GIL."""
 
+import contextlib
 import re
 import struct
 
@@ -15,38 +16,39 @@ SIGNATURE = b"\xff\xd8\xff"
 _MAX_SIDE = 65500
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_APP0, _APP1, _START_OF_SCAN = 0xE0, 0xE1, 0xDA
+_WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _NEXT_MARKER = re.compile(rb"\xff[^\x00\xff]")
 _FRAME = struct.Struct(">BHHB")
-# What cameras and old encoders get wrong without harm to the pixels.
-_QUIRK = re.compile(
-    r"extraneous bytes before marker 0x(?!d[0-79])|JFIF revision|Invalid SOS parameters|Adobe color transform"
-    r"|subsampling|bad ICC marker",
-    re.IGNORECASE,
-)
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _HARMLESS_LEFT_OVER = 8
 
 
+def _segments(data: Bytes) -> list[tuple[int, int, int]]:
+    """The marker, start and end of each, up to the first scan's header. Stray bytes are skipped."""
+    segments, position = [], 2
+    while position + 4 <= len(data):
+        marker = data[position + 1]
+        if data[position] != 0xFF or marker == 0xFF or marker in _BARE_MARKERS:
+            found = _NEXT_MARKER.search(data, position + 1)
+            position = found.start() if found else len(data)
+            continue
+        end = position + 2 + (data[position + 2] << 8 | data[position + 3])
+        segments.append((marker, position, end))
+        if marker == _START_OF_SCAN and end < len(data):
+            return segments
+        position = end
+    raise damaged("jpeg", "it ends before its pixels begin")
+
+
 def header(data: Bytes) -> Header:
-    frame, orientation, position = None, None, 2
-    try:
-        while True:
-            marker = data[position + 1]
-            if data[position] != 0xFF or marker == 0xFF or marker in _BARE_MARKERS:
-                found = _NEXT_MARKER.search(data, position + 1)
-                position = found.start() if found else len(data)
-                continue
-            if marker == _START_OF_SCAN:
-                break
-            end = position + 2 + (data[position + 2] << 8 | data[position + 3])
-            if marker in _FRAME_MARKERS:
-                frame = frame or _FRAME.unpack_from(data, position + 4)
-            elif marker == _APP1 and orientation is None and data[position + 4 : position + 8] == b"Exif":
-                orientation = exif.orientation(data[position + 4 : end])
-            position = end
-    except (IndexError, struct.error):
-        raise damaged("jpeg", "it ends before its pixels begin") from None
+    frame, orientation = None, None
+    for marker, start, end in _segments(data):
+        if marker in _FRAME_MARKERS and end - start >= 4 + _FRAME.size:
+            frame = frame or _FRAME.unpack_from(data, start + 4)
+        elif marker == _APP1 and orientation is None and data[start + 4 : start + 8] == b"Exif":
+            orientation = exif.orientation(data[start + 4 : end])
     if frame is None or 0 in frame:
         raise damaged("jpeg", "it declares no size")
     bits, height, width, components = frame
@@ -57,12 +59,16 @@ def header(data: Bytes) -> Header:
 
 
 def is_flawless(data: Bytes) -> bool:
-    """Whether it decodes without a warning. Grey at an eighth of the size still reads every coefficient."""
+    return _complaint(data) is None
+
+
+def _complaint(data: Bytes) -> str | None:
+    """The decoder's first warning. Grey at an eighth of the size is quick, yet reads every coefficient."""
     try:
         simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
-    except (ValueError, KeyError):
-        return False
-    return True
+    except (ValueError, KeyError) as error:
+        return str(error).rpartition("(): ")[2]
+    return None
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:
@@ -78,28 +84,32 @@ def decode(data: Bytes, head: Header, reduction: int = 1) -> tuple[Raster, int]:
     """The pixels, up to `reduction` (2, 4 or 8) times smaller, and the reduction that they have."""
     if min(head.height, head.width) < 64:  # rounding makes several scales of a tiny image one size
         reduction = 1
-    space = "CMYK" if not head.plain else "RGB" if head.channels == 3 else "GRAY"
     height, width = -(-head.height // reduction), -(-head.width // reduction)
-    try:
-        if reduction > 1:
-            pixels = simplejpeg.decode_jpeg(data, space, min_height=height, min_width=width)
-        else:
-            pixels = simplejpeg.decode_jpeg(data, space)
-        if head.plain:
-            return Raster(pixels), reduction
-    except KeyError:  # a chroma subsampling that simplejpeg has no name for
-        pass
-    except ValueError as error:
-        if not _is_harmless(str(error), data):
-            raise damaged("jpeg", str(error).rpartition("(): ")[2]) from None
+    scale = {"min_height": height, "min_width": width} if reduction > 1 else {}
+    if head.plain:
+        with contextlib.suppress(ValueError, KeyError):
+            return Raster(simplejpeg.decode_jpeg(data, "RGB" if head.channels == 3 else "GRAY", **scale)), reduction
+    # Pillow decodes past any warning, so what the warnings mean is settled first.
+    complaint = _complaint(_without_quirks(data))
+    if complaint is not None and not _is_harmless(complaint, data):
+        raise damaged("jpeg", complaint)
     return pillow.decode(data, "jpeg"), 1
 
 
-def _is_harmless(warning: str, data: Bytes) -> bool:
-    left_over = _LEFT_OVER.search(warning)
+def _without_quirks(data: Bytes) -> bytes:
+    """Without what cameras and old encoders get wrong in the header, as one warning hides all later ones."""
+    segments = _segments(data)
+    kept = b"".join(data[start:end] for marker, start, end in segments if marker < _APP0)
+    if any(marker in _SEQUENTIAL_FRAMES for marker, _, _ in segments):
+        kept = kept[: -len(_WHOLE_SPECTRUM)] + _WHOLE_SPECTRUM
+    return b"".join((data[:2], kept, data[segments[-1][2] :]))
+
+
+def _is_harmless(complaint: str, data: Bytes) -> bool:
+    left_over = _LEFT_OVER.search(complaint)
     if not left_over:
-        return bool(_QUIRK.search(warning))
-    # Unread bytes at the end are padding, or else the sign of a decoder that damage has thrown out of step.
+        return "subsampling" in complaint.lower()  # a rare one, which simplejpeg has no name for
+    # Unread bytes at the end are padding, or the sign of a decoder that damage has thrown out of step.
     count = int(left_over[1])
     return count <= _HARMLESS_LEFT_OVER or bytes(count) + b"\xff\xd9" in bytes(data)
 

@@ -17,6 +17,8 @@ _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
 _DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}
 _MODES_BY_BYTES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_INTERLACE_PASSES = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
+"""The first row and column of each, and its steps down and across."""
 _UP_FILTER = 2
 _MAX_INFLATION = 1032
 
@@ -126,7 +128,24 @@ def _unfiltered(stream: bytes, chunks: _Chunks, mode: str, layout: str | None = 
         image = Image.frombytes(mode, size, stream, "zip", layout or mode, chunks.interlace)
     except (ValueError, OSError, OverflowError) as error:
         raise damaged("png", error) from None
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(chunks.height, chunks.width, -1)
+    pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(chunks.height, chunks.width, -1)
+    # Pillow leaves rows black, without a word, when the stream ends early.
+    if chunks.interlace or not pixels[-1].any():
+        _check_length(stream, chunks)
+    return pixels
+
+
+def _check_length(stream: bytes, chunks: _Chunks) -> None:
+    bits, expected = _SAMPLES[chunks.color] * chunks.depth, 0
+    for top, left, down, across in _INTERLACE_PASSES if chunks.interlace else ((0, 0, 1, 1),):
+        if width := len(range(left, chunks.width, across)):
+            expected += len(range(top, chunks.height, down)) * (1 + (width * bits + 7) // 8)
+    try:
+        found = len(zlib.decompressobj().decompress(stream, expected))
+    except zlib.error as error:
+        raise damaged("png", error) from None
+    if found < expected:
+        raise damaged("png", "its last rows are missing")
 
 
 def encode(pixels: Pixels) -> bytes:

@@ -36,7 +36,7 @@ class Mapper:
         follows: Mapping[str, Follows] | None = None,
     ) -> None:
         self._source = source
-        self._rules = parse_rules(source, schema, follows or {})
+        self._rules = parse_rules(source.fields, schema, follows or {}, source.listed_classes())
         self._transform = None if source.transform is None else Transform(source.transform)
         self._fields = [
             _FieldMapper(rule, self._rules, source, (classes or {}).get(name)) for name, rule in self._rules.items()

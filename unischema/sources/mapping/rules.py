@@ -1,7 +1,7 @@
 """A source's `fields` section, checked against the schema."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,6 @@ from unischema.schema import Unischema, UnischemaField
 from unischema.schema.dtypes import NUMBERS
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.images import colors, geometry
-from unischema.sources.base import Source
 from unischema.sources.mapping.entries import Origin, folded
 from unischema.sources.mapping.paths import parse_path
 
@@ -71,14 +70,18 @@ def is_jpeg(field: UnischemaField) -> bool:
     return isinstance(field.codec, CompressedImageCodec) and field.codec.image_codec == "jpeg"
 
 
-def parse_rules(source: Source, schema: Unischema, inherited: Mapping[str, Follows]) -> dict[str, Rule]:
-    """A rule for every field, in schema order."""
-    section = source.fields
+def parse_rules(
+    section: Any,
+    schema: Unischema,
+    inherited: Mapping[str, Follows],
+    listed_classes: Mapping[str, Sequence[str]] | None = None,
+) -> dict[str, Rule]:
+    """A rule for every field, in schema order. `inherited` is by field, `listed_classes` by entry."""
     if not isinstance(section, Mapping):
         raise UsageError(f"source.fields must map field names to entries, as in `label: cls`, not {section!r}.")
     check_keys(section, schema.fields, "source.fields names the schema's fields")
     rules = {name: _rule(field, section.get(name, {})) for name, field in schema.fields.items()}
-    for entry, names in source.listed_classes().items():
+    for entry, names in (listed_classes or {}).items():
         for name, rule in rules.items():
             if rule.classes is None and _is_integer(rule.field) and rule.takes(entry):
                 rules[name] = replace(rule, classes=_classes(names, rule.field, "source"))
