@@ -41,7 +41,7 @@ class Instance:
 
 
 def load(data: bytes, allows: Callable[[str], bool]) -> Any:
-    """Plain values, Names and Instances. A ValueError if the pickle is damaged."""
+    """Plain values, Names and Instances; a set comes as a list. A ValueError if the pickle is damaged."""
     stream, machine = io.BytesIO(data), _Machine(allows)
     try:
         while (opcode := _OPCODES[stream.read(1)]).name != "STOP":
@@ -79,9 +79,9 @@ class _Machine:
                 stack.append(self.memo[argument])
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(self._marked() if opcode == "TUPLE" else self._take(int(opcode[-1]))))
-            case "LIST" | "EMPTY_LIST":
+            case "LIST" | "EMPTY_LIST" | "EMPTY_SET":
                 stack.append(self._marked() if opcode == "LIST" else [])
-            case "APPEND" | "APPENDS":
+            case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._take(1) if opcode == "APPEND" else self._marked()
                 stack[-1].extend(items)
             case "DICT" | "EMPTY_DICT":
@@ -118,7 +118,7 @@ class _Machine:
 
 
 def _pairs(items: list[Any]) -> dict[Any, Any]:
-    if not all(isinstance(key, str | int | float | bytes | None) for key in items[::2]):
+    if not all(isinstance(key, str | int | float | bytes | Instance | None) for key in items[::2]):
         raise TypeError("hashing a deeply nested key would overflow the stack")
     return dict(zip(items[::2], items[1::2], strict=True))
 

@@ -65,9 +65,7 @@ _SCHEMA_ATTRIBUTES = (
 )
 
 
-def common_metadata(
-    schema: Unischema, row_groups: Mapping[str, int], columns: pa.Schema | None = None
-) -> bytes:
+def common_metadata(schema: Unischema, row_groups: Mapping[str, int], columns: pa.Schema | None = None) -> bytes:
     """The whole file. `row_groups` maps each data file's relative path to its number of row groups.
 
     `columns` is the data files' own schema, where another writer made them.
@@ -207,7 +205,5 @@ def _entries(items: Mapping[str, str]) -> str:
 
 def _instance(module: str, name: str, state: Mapping[str, str]) -> str:
     # `copyreg` and its like are not on Petastorm's list of allowed modules, but their Python 2 names are.
-    bare = _call(
-        _name("copy_reg", "_reconstructor"), _name(module, name), _name("__builtin__", "object"), _plain(None)
-    )
+    bare = _call(_name("copy_reg", "_reconstructor"), _name(module, name), _name("__builtin__", "object"), _plain(None))
     return f"{bare}(d{_entries(state)}b" if state else bare

@@ -65,6 +65,29 @@ ALLOWED_NAMES = frozenset(
     | {"copy_reg._reconstructor", "copyreg._reconstructor", "__builtin__.tuple", "builtins.tuple"}
 )
 
+_DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_INDEXES_KEY = b"dataset-toolkit.rowgroups_index.v1"
+_INDEXERS = {
+    "petastorm.etl.rowgroup_indexers.SingleFieldIndexer": False,
+    "petastorm.etl.rowgroup_indexers.FieldNotNullIndexer": True,
+}
+_INDEX_NAMES = ALLOWED_NAMES | {*_INDEXERS, "collections.defaultdict", "builtins.set", "__builtin__.set"}
+
+
+def stored_indexes(storage: Storage, folder: str) -> dict[str, tuple[str, bool]]:
+    """Of each row group index that Petastorm built: its field, and whether it only tells nulls from values."""
+    url = urls.join(folder, COMMON_METADATA)
+    if not storage.exists(url):
+        return {}
+    try:
+        pickled = (pq.read_metadata(pa.BufferReader(storage.read(url))).metadata or {}).get(_INDEXES_KEY)
+        indexers = _mapping(inert_pickle.load(pickled, _INDEX_NAMES.__contains__)) if pickled else {}
+        return {name: (str(each.state["_column_name"]), _INDEXERS[each.path]) for name, each in indexers.items()}
+    except (inert_pickle.RefusedNameError, *_DAMAGE) as error:
+        raise DataError(
+            f"its row group indexes can't be read ({error}). Use filters instead.", source=urls.redact(url)
+        ) from None
+
 
 def stored_schema(storage: Storage, folder: str) -> Unischema | None:
     """The schema in a folder's `_common_metadata`; None if that holds none, as when Spark alone wrote it."""
@@ -93,7 +116,7 @@ def schema_from_metadata(content: bytes) -> Unischema | None:
             f"its pickled schema names {name!r}, which is no part of a Petastorm schema, so it was refused and "
             f"nothing in it ran. If that is a codec of yours, {custom_codec.how_to_supply(name)}."
         ) from None
-    except (pa.ArrowException, OSError, ValueError, TypeError, LookupError, RecursionError) as error:
+    except _DAMAGE as error:
         raise DataError(
             f"its schema can't be read ({str(error).rstrip('.')}). Restore the file, or pass schema= to the reader."
         ) from None
@@ -105,9 +128,7 @@ def _is_allowed(name: str) -> bool:
 
 def _schema(pickled: Any, columns: pa.Schema) -> Unischema:
     match pickled:
-        case Instance(path, state={"_name": str(name), "_fields": fields}) if (
-            _CLASSES.get(path) == "Unischema"
-        ):
+        case Instance(path, state={"_name": str(name), "_fields": fields}) if _CLASSES.get(path) == "Unischema":
             inferred = infer_schema(name, {COMMON_METADATA: columns})[0].fields
             return Unischema(name, [_field(field, inferred) for field in _mapping(fields).values()])
     raise ValueError("it isn't a Unischema")
@@ -128,9 +149,7 @@ def _field(pickled: Any, inferred: dict[str, UnischemaField]) -> UnischemaField:
     match pickled:
         case Instance(path, (_, _, (str(name), dtype, shape, codec, nullable))) if path == _PYSPARK_TUPLE:
             pass
-        case Instance(path, (str(name), dtype, shape, codec, nullable)) if (
-            _CLASSES.get(path) == "UnischemaField"
-        ):
+        case Instance(path, (str(name), dtype, shape, codec, nullable)) if _CLASSES.get(path) == "UnischemaField":
             pass
         case _:
             raise ValueError("one of its fields isn't a UnischemaField")
@@ -163,9 +182,7 @@ def _native_field(
     shape = shape if len(shape) == rank else (None,) * rank
     column_type = _declared_column(codec)
     if column_type is None and column and column.type_name in ("decimal", "date", "timestamp"):
-        column_type = (
-            getattr(column.stored_codec, "spark_type", None) or column_types.DEFAULTS[column.type_name]
-        )
+        column_type = getattr(column.stored_codec, "spark_type", None) or column_types.DEFAULTS[column.type_name]
     if type_name == "timestamp" and column_type == "date":
         type_name = "date"
     codec_class = ListCodec if shape else ScalarCodec
@@ -227,9 +244,7 @@ def _plain(pickled: Any) -> Any:
             return type(pickled)(map(_plain, pickled))
         case dict() | Instance("collections.OrderedDict"):
             return {key: _plain(value) for key, value in _mapping(pickled).items()}
-        case Instance(path, (dtype, content)) if (
-            path in _NUMPY_SCALARS and _type_name(dtype) in dtypes.NUMBERS
-        ):
+        case Instance(path, (dtype, content)) if path in _NUMPY_SCALARS and _type_name(dtype) in dtypes.NUMBERS:
             cell = content.encode("latin-1") if isinstance(content, str) else content
             return np.frombuffer(cell, _type_name(dtype)).item()
         case Name() | Instance("numpy.dtype") if (type_name := _type_name(pickled)) is not None:

@@ -1,0 +1,136 @@
+"""Writing with Spark's own Parquet writer, as Petastorm does."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unischema.dataset.folder import COMMON_METADATA, DatasetFolder
+from unischema.dataset.foreign import ParquetFiles
+from unischema.dataset.foreign_files import CARBON_SUFFIX, files_in_folder
+from unischema.dataset.petastorm_metadata import common_metadata, inexpressible
+from unischema.errors import ConflictError, NotFoundError, SchemaError, UsageError
+from unischema.options import require
+from unischema.read.connection import ReaderStorage
+from unischema.schema import Unischema, UnischemaField
+from unischema.schema.unischema import as_schema
+from unischema.storage import Storage, urls
+from unischema.storage.hadoop import s3_options
+
+log = logging.getLogger(__name__)
+
+# Petastorm's schemas hash by identity. Ours don't go through here: they are equal whatever their codecs.
+_converted = functools.lru_cache(maxsize=16)(as_schema)
+
+
+def dict_to_spark_row(unischema: Any, row_dict: Mapping[str, Any]) -> Any:
+    """A `pyspark.Row` of checked and encoded cells, to go with `unischema.as_spark_schema()`."""
+    schema = unischema if isinstance(unischema, Unischema) else _converted(unischema)
+    cells = schema.encode_row(row_dict)
+    row_class = require("pyspark.sql", "spark", "dict_to_spark_row").Row(*cells)
+    return row_class(*(_for_spark(schema.fields[name], cell) for name, cell in cells.items()))
+
+
+def _for_spark(field: UnischemaField, cell: Any) -> Any:
+    if cell is None or field.type_name not in ("uint64", "date", "timestamp"):
+        return cell
+    return _converted_cell(cell, field.arrow_field.type, field.name)
+
+
+def _converted_cell(cell: Any, kind: pa.DataType, name: str) -> Any:
+    if pa.types.is_list(kind):
+        return [_converted_cell(element, kind.value_type, name) for element in cell]
+    if getattr(kind, "unit", None) == "ns":
+        raise SchemaError(f"Field {name!r}: Spark can't hold nanoseconds. Write it with unischema.materialize.")
+    if pa.types.is_temporal(kind):
+        return pa.scalar(cell, kind).as_py()
+    return Decimal(cell) if pa.types.is_uint64(kind) else cell
+
+
+@contextlib.contextmanager
+def materialize_dataset(
+    spark: Any,
+    dataset_url: str,
+    schema: Any,
+    row_group_size_mb: float | None = None,
+    use_summary_metadata: bool = False,
+    filesystem_factory: Callable[[], Any] | None = None,
+) -> Iterator[None]:
+    """Wrap a Spark write of Parquet to `dataset_url`, and then store the schema beside the files."""
+    ours, url = as_schema(schema), urls.normalize(dataset_url)
+    storage = ReaderStorage(spark_storage_options(spark, url), filesystem_factory and filesystem_factory())
+    if DatasetFolder(url, storage).versions():
+        raise ConflictError(
+            f"{urls.redact(url)} has a manifest, which wouldn't list what Spark writes. "
+            "Use unischema.materialize, or another folder."
+        )
+    settings = {
+        "parquet.summary.metadata.level": "ALL" if use_summary_metadata else "NONE",
+        # By default the size is first checked after 100 rows, which is too late for large ones.
+        "parquet.page.size.row.check.min": "3",
+    }
+    if row_group_size_mb is not None:
+        if not row_group_size_mb > 0:
+            raise UsageError(f"row_group_size_mb must be above 0, not {row_group_size_mb!r}.")
+        settings["parquet.block.size"] = str(int(row_group_size_mb * (1 << 20)))
+    with _hadoop_settings(spark, settings):
+        yield
+    _store_schema(storage, url, ours)
+
+
+def spark_storage_options(spark: Any, url: str) -> dict[str, Any]:
+    """What lets us reach the store that Spark reaches, from its settings at start-up and since."""
+    if urls.scheme(url) != "s3":
+        return {}
+    entries = spark.sparkContext._jsc.hadoopConfiguration()
+    changed = {
+        name: value
+        for name, value in entries.getValByRegex(r"^fs\.s3a\.").items()
+        if "core-default.xml" not in (entries.getPropertySources(name) or ())
+    }
+    return s3_options(changed)
+
+
+@contextlib.contextmanager
+def _hadoop_settings(spark: Any, settings: Mapping[str, str]) -> Iterator[None]:
+    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
+    before = {name: hadoop.get(name) for name in settings}
+    try:
+        for name, value in settings.items():
+            hadoop.set(name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                hadoop.unset(name)
+            else:
+                hadoop.set(name, value)
+
+
+def _store_schema(storage: Storage, url: str, schema: Unischema) -> None:
+    files = [file for file in files_in_folder(storage, url) if not file.url.endswith(CARBON_SUFFIX)]
+    if not files:
+        raise NotFoundError(
+            f"No Parquet file was written to {urls.redact(url)}. Inside the block, call .write.parquet() with it."
+        )
+    table = ParquetFiles(url, storage, files)
+    if missing := [name for name in schema.fields if name not in table.schema.fields]:
+        raise SchemaError(
+            f"The files in {table} have no column {missing[0]!r}. "
+            "Make the DataFrame from dict_to_spark_row's rows and schema.as_spark_schema()."
+        )
+    with storage.open(files[0].url) as first:
+        columns = pq.read_schema(first)
+    row_groups = {urls.relative(file.url, url): len(file.rows) for file in table.files}
+    # Hadoop would check the new file against the checksum of the one that Spark wrote.
+    storage.delete(urls.join(url, f".{COMMON_METADATA}.crc"))
+    storage.write(urls.join(url, COMMON_METADATA), common_metadata(schema, row_groups, columns))
+    for name, reason in inexpressible(schema).items():
+        log.warning("Stock Petastorm won't see the field %r: %s.", name, reason)

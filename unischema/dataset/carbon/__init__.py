@@ -1,0 +1,1 @@
+"""CarbonData files, read by Apache's own SDK in a child JVM."""
