@@ -1,6 +1,5 @@
 """Datasets that releases wrote, kept as they were. Never regenerate one: add the next format's beside it."""
 
-import datetime
 import shutil
 from decimal import Decimal
 from pathlib import Path
@@ -39,8 +38,8 @@ def row(number, label):
         "label": label,
         "text": f"row\0{number}" if number % 2 else None,
         "price": Decimal(number) / 4,
-        "day": datetime.date(2020, 1, 1 + number),
-        "moment": datetime.datetime(2020, 1, 1, 0, 0, 0, number),
+        "day": np.datetime64("2020-01-01") + np.timedelta64(number, "D"),
+        "moment": np.datetime64("2020-01-01", "us") + np.timedelta64(number, "us"),
         "vector": np.arange(number, dtype=np.float32),
         "matrix": np.full((2, 2), -number, np.int16),
         "packed": np.full((number, 2), number / 8),
