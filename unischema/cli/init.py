@@ -11,9 +11,7 @@ from unischema.storage import Storage
 def init(
     source: Annotated[
         str,
-        typer.Argument(
-            metavar="SOURCE", help="A folder, file or pattern; local or a URL.", show_default=False
-        ),
+        typer.Argument(metavar="SOURCE", help="A folder, file or pattern; local or a URL.", show_default=False),
     ],
     output: Annotated[
         str | None, typer.Option("--output", metavar="URL", help="Where the job writes; else output/NAME.")

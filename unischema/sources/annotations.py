@@ -66,22 +66,17 @@ class AnnotationsSource(LabelledSource):
         by_usage[first] += map(_without_usage, by_usage.pop(None, ()))
         ignored = sum(len(by_usage[usage]) for usage in usages if wanted and usage not in wanted)
         return [
-            _listing(usage, by_usage.pop(usage), ignored if usage == first else 0, storage)
-            for usage in (first, *rest)
+            _listing(usage, by_usage.pop(usage), ignored if usage == first else 0, storage) for usage in (first, *rest)
         ]
 
     def _lines(self, storage: Storage) -> Iterator[_Line]:
         for name, file in files.identified(files.named_files(self.url, storage, self.max_brace_names)):
             folder = urls.normalize(self.root) if self.root else urls.parent(file.url)
             with open_plain(storage, file.url) as stream:
-                for number, value in read_json_lines(
-                    stream, name, encoding=self.encoding, max_depth=self.max_depth
-                ):
+                for number, value in read_json_lines(stream, name, encoding=self.encoding, max_depth=self.max_depth):
                     usage = _usage(value)
                     try:
-                        yield _Line(
-                            name, number, usage, files.pack(value), _named(value, folder), _labels(value)
-                        )
+                        yield _Line(name, number, usage, files.pack(value), _named(value, folder), _labels(value))
                     except DataError as error:
                         yield _Line(name, number, usage, problem=error.reason)
 
@@ -138,9 +133,7 @@ def _listing(usage: str | None, lines: list[_Line], ignored: int, storage: Stora
             name = files.shown(held[0].url) if held else f"{line.manifest} (text {files.digest(line.state)})"
             inputs.append(Input(ids.make(name), held, line.state, line.number))
     labels = {name for line in lines for name in line.labels}
-    return Listing(
-        inputs, usage, ignored, dict.fromkeys(("label", "labels"), labels) if classes_among(labels) else {}
-    )
+    return Listing(inputs, usage, ignored, dict.fromkeys(("label", "labels"), labels) if classes_among(labels) else {})
 
 
 def _usage(line: Any) -> str | None:
@@ -149,9 +142,7 @@ def _usage(line: Any) -> str | None:
 
 
 def _without_usage(line: _Line) -> _Line:
-    reason = (
-        'other lines have a `usage`, but this one has none that can name a dataset. Add one, such as "TRAIN".'
-    )
+    reason = 'other lines have a `usage`, but this one has none that can name a dataset. Add one, such as "TRAIN".'
     return _Line(line.manifest, line.number, None, problem=line.problem or reason)
 
 
@@ -163,9 +154,7 @@ def _named(line: Any, folder: str) -> tuple[str, ...]:
     places = list(dict.fromkeys(str(place) for place in spelt if place and str(place).strip()))
     if len(places) > 1:
         raise DataError("its annotations lie in several files. Merge them into one.")
-    return tuple(
-        files.resolve(path, folder) for path in ([] if source.startswith(_INLINE) else [source]) + places
-    )
+    return tuple(files.resolve(path, folder) for path in ([] if source.startswith(_INLINE) else [source]) + places)
 
 
 def _annotations(line: dict[str, Any]) -> list[dict[str, Any]]:

@@ -185,9 +185,7 @@ class DatasetSource(Source):
                     stored = {name: column.take(columns.from_numpy(kept)) for name, column in stored.items()}
                     rows = len(kept)
                 entries = {
-                    name: column
-                    if name in copied
-                    else _values(table.schema.fields[name], column, renamed.get(name))
+                    name: column if name in copied else _values(table.schema.fields[name], column, renamed.get(name))
                     for name, column in stored.items()
                 }
             except DataError as error:

@@ -83,9 +83,7 @@ def size_of(each: Input) -> int:
     return sum(max(file.size, 0) for file in each.files)
 
 
-def batches(
-    inputs: Iterable[Input], max_bytes: int = _SPLIT_BYTES, max_inputs: int = _SPLIT_FILES
-) -> list[Split]:
+def batches(inputs: Iterable[Input], max_bytes: int = _SPLIT_BYTES, max_inputs: int = _SPLIT_FILES) -> list[Split]:
     """Consecutive inputs, as splits within both limits. A larger input has a split to itself."""
     groups: list[list[Input]] = []
     total = 0
@@ -127,8 +125,7 @@ def read_whole(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
     name = urls.basename(file.url)
     if file.size > max_bytes:
         raise DataError(
-            f"it holds {file.size:,} bytes, over the limit of {max_bytes:,}. "
-            "If that is right, raise max_member_bytes.",
+            f"it holds {file.size:,} bytes, over the limit of {max_bytes:,}. If that is right, raise max_member_bytes.",
             member=name,
         )
     if file.size == 0 and file.mtime is None and file.url.startswith("/"):
@@ -138,9 +135,7 @@ def read_whole(file: FileInfo, storage: Storage, max_bytes: int) -> bytes:
     with storage.open(file.url) as stream:
         data = stream.read(max_bytes + 1)
     if len(data) > max_bytes:
-        raise DataError(
-            f"it holds over {max_bytes:,} bytes. If that is right, raise max_member_bytes.", member=name
-        )
+        raise DataError(f"it holds over {max_bytes:,} bytes. If that is right, raise max_member_bytes.", member=name)
     return data
 
 

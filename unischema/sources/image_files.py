@@ -40,9 +40,7 @@ def find_trees(url: Urls, storage: Storage, max_names: int) -> dict[str, list[Fi
         for found in find_files(pattern, storage, max_names):
             if found.is_dir:
                 trees[found.url] = None
-            elif (
-                named := trees.setdefault(urls.parent(pattern) if found.url == pattern else top, [])
-            ) is not None:
+            elif (named := trees.setdefault(urls.parent(pattern) if found.url == pattern else top, [])) is not None:
                 named.append(found)
     return trees
 

@@ -113,9 +113,7 @@ class ImagesSource(TabularSource):
                 below: Any = storage.walk(tree.folder)
             else:
                 inside = f"{found.name}/" if found.name else ""
-                below = (
-                    file for file in dict.fromkeys(listed) if path_below(file.url, top).startswith(inside)
-                )
+                below = (file for file in dict.fromkeys(listed) if path_below(file.url, top).startswith(inside))
             for group in grouper.groups(below, tree.folder):
                 url = group[0].url
                 if len(trees) > 1:  # the folders may overlap
@@ -130,20 +128,14 @@ class ImagesSource(TabularSource):
         found.ignored = grouper.ignored
         return found
 
-    def _no_images(
-        self, split: str | None, tops: list[str], taken: list[str], storage: Storage
-    ) -> UsageError:
+    def _no_images(self, split: str | None, tops: list[str], taken: list[str], storage: Storage) -> UsageError:
         where = urls.redact(", ".join(tops[:3]))
         if split and tops and not urls.is_http(tops[0]):
             folders = [urls.basename(entry.url) for entry in storage.children(tops[0]) if entry.is_dir]
             if split not in folders:
-                return NotFoundError(
-                    f"{where} has no folder {split!r} for `splits`. {suggest(split, folders)}"
-                )
+                return NotFoundError(f"{where} has no folder {split!r} for `splits`. {suggest(split, folders)}")
         if taken:
-            remedy = (
-                f"`fields` makes the {', '.join(taken)} files sidecars. The image's own entry is `image`."
-            )
+            remedy = f"`fields` makes the {', '.join(taken)} files sidecars. The image's own entry is `image`."
         else:
             remedy = "Check the path, or list your files' `extensions`; for tars, use `type: tar`."
         return NotFoundError(f"No images are in {where}{f'/{split}' if split else ''}. {remedy}")
@@ -167,9 +159,7 @@ class ImagesSource(TabularSource):
         names.discard("")
         if label is not None:
             return classes_among(names)
-        if not (self.splits or self.classes or table) and {name.lower() for name in names} <= set(
-            SPLIT_NAMES
-        ):
+        if not (self.splits or self.classes or table) and {name.lower() for name in names} <= set(SPLIT_NAMES):
             self._refuse_splits_as_classes(names)
         return {"label": names} if names else {}
 
@@ -188,9 +178,7 @@ class ImagesSource(TabularSource):
         taken = frozenset(taken_entries(self.fields, context.schema))
         return self.items_of(split.inputs, context.storage, taken)
 
-    def items_of(
-        self, inputs: Sequence[Input], storage: Storage, taken: frozenset[str] | None
-    ) -> Iterator[Item]:
+    def items_of(self, inputs: Sequence[Input], storage: Storage, taken: frozenset[str] | None) -> Iterator[Item]:
         """The images' samples, with the sidecars among the `taken` entries, or with all for None."""
         for items in files.read_ahead(functools.partial(self._items, storage, taken), inputs, storage):
             yield from items
@@ -202,10 +190,7 @@ class ImagesSource(TabularSource):
         entries: dict[str, Any] = label_entries(_folder_label(path))
         if columns := image.detail.columns:
             cells = json.loads(image.state)
-            row = {
-                name: cells[place]
-                for name, place in column_entries(columns.header, taken or frozenset()).items()
-            }
+            row = {name: cells[place] for name, place in column_entries(columns.header, taken or frozenset()).items()}
             if columns.label is None:
                 entries |= row
             else:

@@ -50,9 +50,7 @@ class LabelTable:
         first = next(rows, None)
         if first is None:
             raise DataError("it has a header but no rows. Add a row for each image.", source=self.name)
-        self._file = (
-            table.index(file_column) if file_column else _guess_file_column(table, first.cells, label)
-        )
+        self._file = table.index(file_column) if file_column else _guess_file_column(table, first.cells, label)
         self._add(*first)
         for line, cells in rows:
             self._add(line, cells)
@@ -91,9 +89,7 @@ class LabelTable:
     def problem(self, row: LabelRow | None, path: str) -> Problem | None:
         """Why the file at `path` can't take the row that it claimed."""
         column = self.columns.header[self._file]
-        if row is None or (
-            row.is_whole_path and "/" in path and self._name(row).count("/") < path.count("/")
-        ):
+        if row is None or (row.is_whole_path and "/" in path and self._name(row).count("/") < path.count("/")):
             return Problem(
                 f"it has no row in {self.name} (in the column {column!r}). Add one, or remove the file; "
                 "if another column names the files, set file_column."
@@ -130,9 +126,7 @@ class LabelTable:
 def _guess_file_column(table: Table, cells: list[str], label: int | None) -> int:
     """One that holds the name of an image; of several or none, the one with the likeliest header."""
     others = [place for place in range(len(cells)) if place != label] or [0]
-    holding = [
-        place for place in others if cells[place].strip().lower().rpartition(".")[2] in IMAGE_EXTENSIONS
-    ]
+    holding = [place for place in others if cells[place].strip().lower().rpartition(".")[2] in IMAGE_EXTENSIONS]
     candidates = holding or others
     named = (place for name in _FILE_COLUMNS if (place := table.find(name)) is not None)
     return next((place for place in named if place in candidates), candidates[0])

@@ -75,18 +75,12 @@ def propose_job(url: urls.UrlLike, storage: Storage, output: str | None = None) 
                 else DataError("it holds no samples. Check the path.", source=urls.redact(place))
             )
         proposals, schema_name = _proposals(section["type"], look), name.title().replace("_", "")
-    lines = (
-        [f"# Proposed from {len(look.samples):,} samples. Check the schema, then run:"]
-        if look.samples
-        else []
-    )
+    lines = [f"# Proposed from {len(look.samples):,} samples. Check the schema, then run:"] if look.samples else []
     lines += ["#   unischema materialize THIS_FILE"] if lines else []
     lines += _source_lines(section, proposals)
     lines += ["schema:", f"  name: {_yaml(schema_name)}", "  fields:"]
     for field_name, proposal in proposals.items():
-        lines.append(
-            f"    {_yaml(field_name)}: {_yaml(proposal.declared)}{proposal.note and '  # '}{proposal.note}"
-        )
+        lines.append(f"    {_yaml(field_name)}: {_yaml(proposal.declared)}{proposal.note and '  # '}{proposal.note}")
     lines += ["output:", f"  url: {_yaml(urls.normalize(output or f'output/{name}'))}"]
     if section["type"] == "images" and look.has_classes:
         lines.append("  shuffle_seed: 0  # mixes the classes, which folders keep apart")
@@ -103,9 +97,7 @@ def _declared(schema: Unischema) -> dict[str, Proposal]:
         return value in ([], False, None) or (key, value) == ("codec", "scalar")
 
     return {
-        name: Proposal(
-            {key: value for key, value in field_to_json(each).items() if not is_default(key, value)}
-        )
+        name: Proposal({key: value for key, value in field_to_json(each).items() if not is_default(key, value)})
         for name, each in schema.fields.items()
     }
 
@@ -169,9 +161,7 @@ def _some_items(source: Source, listings: Sequence[Listing], storage: Storage) -
         return
     # One input of each kind, so that a rare empty cell or missing sidecar is seen; then an even spread.
     kinds = {_kind_of(each): each for each in inputs}
-    chosen = list(
-        {each.id: each for each in [*kinds.values()][:_SAMPLES] + _spread(inputs, _SAMPLES)}.values()
-    )
+    chosen = list({each.id: each for each in [*kinds.values()][:_SAMPLES] + _spread(inputs, _SAMPLES)}.values())
     if isinstance(source, ImagesSource):
         yield from source.items_of(chosen, storage, None)
     elif isinstance(source, TableSource):
@@ -187,17 +177,10 @@ def _spread(inputs: list[Input], count: int) -> list[Input]:
 def _kind_of(each: Input) -> tuple[Any, ...]:
     names = [urls.basename(file.url) for file in each.files]
     extensions = [name.rpartition(".")[2] for name in names]
-    sidecars = [
-        sidecar_extension(names[0], name)
-        for name in names[1:]
-        if name.startswith(names[0].rpartition(".")[0])
-    ]
+    sidecars = [sidecar_extension(names[0], name) for name in names[1:] if name.startswith(names[0].rpartition(".")[0])]
     row = json.loads(each.state or "[]")
     if isinstance(row, dict):
-        cells = [
-            (key, type(value), min(len(value), 2) if isinstance(value, list) else 0)
-            for key, value in row.items()
-        ]
+        cells = [(key, type(value), min(len(value), 2) if isinstance(value, list) else 0) for key, value in row.items()]
         return *extensions, *cells
     depth = each.id.count("/")
     return *extensions, *sidecars, depth, *map(cell_type, row)
@@ -212,9 +195,7 @@ def _proposals(source_type: str, look: _Look) -> dict[str, Proposal]:
     }
     proposals = {}
     for name, entries in origins.items():
-        proposal = propose_field(
-            entries[0], columns[name], source_type in ("images", "table") or name == "label"
-        )
+        proposal = propose_field(entries[0], columns[name], source_type in ("images", "table") or name == "label")
         if proposal is None:
             continue
         if entries[0] in ("__key__", "path") and source_type != "spark":
@@ -263,9 +244,7 @@ def _alternative_images(found: list[str], samples: list[dict[str, Any]]) -> list
 
 def _is_mask(values: Sequence[Any], images: Sequence[Any]) -> bool:
     """Whether these are PNGs of one channel, each as large as its image."""
-    pairs = [
-        (header_of(value), header_of(image)) for value, image in zip(values, images, strict=False) if value
-    ]
+    pairs = [(header_of(value), header_of(image)) for value, image in zip(values, images, strict=False) if value]
     return bool(pairs) and all(
         mask
         and image
@@ -294,16 +273,11 @@ def _reject_lines(look: _Look, proposals: dict[str, Proposal]) -> list[str]:
     reasons = [str(problem) for problem in (look.listed_problems + look.problems)[:3]]
     reasons += [f"{count} of the files for {name!r} are not images." for name, count in unfit.items()]
     # Twice the share that was seen, as the samples are only some of all.
-    share = 2 * read_bad / (len(look.samples) + len(look.problems)) + len(look.listed_problems) / max(
-        look.inputs, 1
-    )
+    share = 2 * read_bad / (len(look.samples) + len(look.problems)) + len(look.listed_problems) / max(look.inputs, 1)
     budget = f'"{min(math.ceil(100 * share), 100)}%"' if read_bad else len(look.listed_problems)
     return [
         "# Some samples can't be written. This budget leaves them out; mend them and set it to 0.",
-        *(
-            f"#   {''.join(letter if letter.isprintable() else '?' for letter in reason)}"
-            for reason in reasons
-        ),
+        *(f"#   {''.join(letter if letter.isprintable() else '?' for letter in reason)}" for reason in reasons),
         f"max_rejects: {budget}",
     ]
 

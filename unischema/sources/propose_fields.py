@@ -120,11 +120,7 @@ def _for_images(headers: Sequence[Header]) -> Proposal:
         channels = [4 if alpha else 3]
     fixed = len(sizes) == 1 and len(headers) > 1
     shape = [*(sizes.pop() if fixed else (None, None)), *channels]
-    note = (
-        ""
-        if fixed
-        else "sizes vary; for one size, give it here and add `fit: crop` to its entry in source.fields"
-    )
+    note = "" if fixed else "sizes vary; for one size, give it here and add `fit: crop` to its entry in source.fields"
     return Proposal({"dtype": "uint16" if deep else "uint8", "shape": shape, "codec": codec}, note=note)
 
 

@@ -108,11 +108,7 @@ def _index_among(top: Sequence[FileInfo], storage: Storage) -> Section | None:
     for kind in ("lines", "table"):
         indexes = []
         for file in top:
-            if (
-                not file.is_dir
-                and _kind_by_name(file) == kind
-                and not urls.basename(file.url).startswith(".")
-            ):
+            if not file.is_dir and _kind_by_name(file) == kind and not urls.basename(file.url).startswith("."):
                 with contextlib.suppress(DataError):
                     if _is_plan(file, storage) if kind == "table" else _listed_file(file, storage):
                         indexes.append(file)
@@ -160,8 +156,7 @@ def _mnist(url: str, found: list[FileInfo], held: list[FileInfo]) -> Section:
     if len(found) == 1 and not found[0].is_dir:  # its other half lies beside it
         section["url"] = urls.parent(url)
     prefixes = [
-        re.sub(r"[-_.]?[a-z0-9]+[-_.](images|labels).*", "", urls.basename(file.url), flags=re.I)
-        for file in held
+        re.sub(r"[-_.]?[a-z0-9]+[-_.](images|labels).*", "", urls.basename(file.url), flags=re.I) for file in held
     ]
     if len(set(prefixes)) > 1 or (prefixes[0] and section["url"] != url):
         section["prefix"] = prefixes[0]
@@ -195,7 +190,5 @@ def _matches(options: Section, storage: Storage) -> bool:
         listings = ImagesSource(**options).discover(storage)
     except (DataError, UsageError):
         return False
-    matched = [
-        not isinstance(each.detail, Problem) for listing in listings for each in listing.inputs if each.files
-    ]
+    matched = [not isinstance(each.detail, Problem) for listing in listings for each in listing.inputs if each.files]
     return 2 * sum(matched) > len(matched)

@@ -1,6 +1,7 @@
 """A Spark DataFrame, or anything that Spark can load. Each partition is a split."""
 
 import contextlib
+import inspect
 import itertools
 import os
 import pickle
@@ -63,12 +64,8 @@ class SparkSource(Source):
                 "For files, give `url` and `format`."
             )
         loads = self.url is not None or self.format is not None
-        if (self.dataframe is not None) + (self.table is not None) + loads != 1 or (
-            loads and not self.format
-        ):
-            raise UsageError(
-                "A spark source needs one of: a DataFrame, a `table`, or a `format` with its `url`."
-            )
+        if (self.dataframe is not None) + (self.table is not None) + loads != 1 or (loads and not self.format):
+            raise UsageError("A spark source needs one of: a DataFrame, a `table`, or a `format` with its `url`.")
         if self.options and self.dataframe is not None:
             raise UsageError("`options` are for loading, and a DataFrame is loaded already. Remove them.")
         if isinstance(self.select, str):
@@ -96,7 +93,9 @@ class SparkSource(Source):
 
         from unischema.dataset.foreign_schema import infer_schema
 
-        stored = to_arrow_schema(self._frame(None).schema)
+        # Spark 4 needs the zone, and Spark 3 takes none.
+        zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+        stored = to_arrow_schema(self._frame(None).schema, **zone)
         schema, unreadable = infer_schema("DataFrame", {"the DataFrame": stored})
         if nested := [name for name in stored.names if name not in schema.fields]:
             raise UsageError(
@@ -147,9 +146,7 @@ class SparkSource(Source):
         inputs = work[0][1].inputs
 
         def write(partition: int, batches: Batches) -> Any:
-            return task(
-                (partition, Split(inputs, None, str(partition))), _items(inputs[0].id, partition, batches)
-            )
+            return task((partition, Split(inputs, None, str(partition))), _items(inputs[0].id, partition, batches))
 
         # Adaptive execution may settle on other partitions this time: never more, and any missing are empty.
         receipts = _each_partition(work[0][1].detail.coalesce(len(work)), write)
@@ -248,17 +245,9 @@ def _spark_faults() -> Iterator[None]:
         raise
     except Exception as error:
         text = urls.redact(str(error))
-        lines = [
-            line.strip()
-            for line in text.splitlines()
-            if line.strip() and not re.match(r"\s+(at |\.\.\. )", line)
-        ]
+        lines = [line.strip() for line in text.splitlines() if line.strip() and not re.match(r"\s+(at |\.\.\. )", line)]
         causes = [line.removeprefix("Caused by: ") for line in lines if line.startswith("Caused by: ")]
-        if (
-            "Job aborted" not in text
-            and not _BAD_INPUT.search(text)
-            and type(error).__name__ != "PythonException"
-        ):
+        if "Job aborted" not in text and not _BAD_INPUT.search(text) and type(error).__name__ != "PythonException":
             cause = next((line for line in lines if not line.startswith("An error occurred while")), "")
             raise UsageError(
                 f"Spark can't read the source: {cause.lstrip(': ').rstrip('.;')}. Check its options."

@@ -72,9 +72,7 @@ class TableSource(TabularSource):
     def _layout(self, table: Table, source: str) -> _Layout:
         names = tuple(column.removeprefix("@") for column in table.header)
         if twice := sorted({name for name in names if names.count(name) > 1}):
-            raise DataError(
-                f"it has both the columns {twice[0]!r} and '@{twice[0]}'. Rename one.", source=source
-            )
+            raise DataError(f"it has both the columns {twice[0]!r} and '@{twice[0]}'. Rename one.", source=source)
         paths = tuple(place for place, column in enumerate(table.header) if column.startswith("@"))
         label = self.label_position(table)
         return _Layout(source, names, paths, None if label in paths else label)
@@ -83,9 +81,7 @@ class TableSource(TabularSource):
         return files.batches(inputs)
 
     def read(self, split: Split, context: ReadContext) -> Iterator[Item]:
-        return self.items_of(
-            split.inputs, context.storage, frozenset(taken_entries(self.fields, context.schema))
-        )
+        return self.items_of(split.inputs, context.storage, frozenset(taken_entries(self.fields, context.schema)))
 
     def items_of(self, inputs: Sequence[Input], storage: Storage, taken: frozenset[str]) -> Iterator[Item]:
         def read(each: Input) -> Iterator[Item]:

@@ -75,8 +75,7 @@ class TarSource(Source):
             shards |= {shard.url: shard for shard in tars}
         if not shards:
             raise NotFoundError(
-                f"No tar is at {urls.redact(str(self.url))}. Check the path; "
-                "for loose files, use `type: images`."
+                f"No tar is at {urls.redact(str(self.url))}. Check the path; for loose files, use `type: images`."
             )
         inputs = [Input(name, (shard,)) for name, shard in files.identified(shards.values())]
         return [Listing(inputs, None, ignored, {"cls": ()})]
@@ -91,9 +90,7 @@ class TarSource(Source):
         splits = []
         for is_cut, shards in itertools.groupby(inputs, lambda shard: shard.id in parts):
             if is_cut:
-                splits += [
-                    Split([shard], part, str(part.first)) for shard in shards for part in parts[shard.id]
-                ]
+                splits += [Split([shard], part, str(part.first)) for shard in shards for part in parts[shard.id]]
             else:
                 splits += files.batches(shards, _GROUP_BYTES, _GROUP_TARS)
         return splits
