@@ -28,7 +28,7 @@ _EXPORTS = {
     "open": "unischema.storage.streams",
     "open_dataset": "unischema.read",
 }
-_SUBMODULES = ("codecs", "errors", "predicates", "sources", "tar")
+_SUBMODULES = ("codecs", "errors", "maintain", "predicates", "sources", "tar")
 
 # `from unischema import *` must neither load a framework nor hide the built-in `open`.
 __all__ = sorted(name for name, module in _EXPORTS.items() if "adapters" not in module and name != "open")

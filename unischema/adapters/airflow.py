@@ -121,7 +121,7 @@ class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
         launcher = folder / "materialize.py"
         launcher.write_text(_LAUNCHER)
         arguments = [*self._job_options(), *(given["application_args"] or ()), "--result-url", result_url]
-        vars(self).update(
+        self.__dict__.update(
             application=job if is_script else str(launcher),
             application_args=arguments if is_script else [job, *arguments],
             files=files,
@@ -131,7 +131,7 @@ class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
         try:
             yield
         finally:
-            vars(self).update(given)
+            self.__dict__.update(given)
 
     def _job_options(self) -> list[str]:
         sources = [self.source_url] if isinstance(self.source_url, str) else self.source_url or ()
