@@ -81,6 +81,7 @@ def occupy(folder):
     [
         (edit("output:", "ouput:"), 2, "unknown key 'ouput'. Did you mean 'output'?"),
         (edit("  url: idx", "  ulr: idx"), 2, "source: unknown key 'ulr'. Did you mean 'url'?"),
+        (edit("type: mnist", "type: MNIST"), 2, "Did you mean 'mnist'?"),
         (edit("type: mnist", "type: minst"), 2, "Did you mean 'mnist'?"),
         (edit("url: out", "url: out\n  row_group_mb: big"), 2, "output.row_group_mb can't be 'big'"),
         (edit("url: out", "url: out\n  row_group_rows: true"), 2, "output.row_group_rows can't be True"),
