@@ -33,6 +33,7 @@ def test_the_usual_pipeline_on_webdatasets_sample(shell, shared_data):
     assert read_by_others("out-000000.tar") == sorted(read_by_webdataset(sample))
 
 
+@pytest.mark.slow
 def test_every_program_works_in_a_pipe(shell):
     Path("mix.yaml").write_text("sources: [{shards: '-'}]")
     shell(
@@ -129,6 +130,15 @@ def test_shards_on_s3(run, moto, monkeypatch):
 
 def test_a_full_disk_is_an_error(shell):
     assert b"No space left" in shell("tarcats in.tar > /dev/full", code=4).stderr
+
+
+def test_a_file_that_cannot_be_written_whole_never_appears(shell):
+    samples = [(f"{n:02d}", {"bin": bytes([n]) * 500_000}) for n in range(20)]
+    write_tar("big.tar", samples)
+    assert b"File too large" in shell("ulimit -f 1000; tarcats big.tar -o out.tar", code=4).stderr
+    assert sorted(os.listdir()) == ["big.tar", "in.tar"]
+    shell("tarcats big.tar -o out.tar")
+    assert read_by_webdataset("out.tar") == samples
 
 
 def test_sigterm_leaves_no_files(programs):
