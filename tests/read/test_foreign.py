@@ -69,7 +69,7 @@ def test_fixed_lists_structs_and_what_cannot_be_read(tmp_path):
 
 
 def test_sparks_timestamps_keep_their_range(tmp_path):
-    times = [datetime.datetime(9999, 12, 31), datetime.datetime(1500, 1, 1, 0, 0, 0, 1)]
+    times = [datetime.datetime(9999, 12, 31, 0, 0, 0, 1), datetime.datetime(1500, 1, 1)]
     pq.write_table(pa.table({"when": times}), tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
     assert open_dataset(tmp_path)[:].when.tolist() == times
 
@@ -141,7 +141,7 @@ def test_a_manifest_of_files_finds_their_schema(numbered, tmp_path, encode):
     first, second, third = sorted(shutil.copytree(numbered, tmp_path / "data").glob("*.parquet"))
     lines = [
         {"source": f"data/{second.name}", "usage": "TRAIN"},
-        {"source": first.as_uri(), "source-type": "Parquet", "usage": "train"},
+        {"source": first.as_uri(), "source-type": " Parquet ", "usage": "train "},
         {"source": str(third), "usage": "EVAL"},
         {"source": "cat.jpg", "source-type": "image"},
     ]
@@ -162,6 +162,7 @@ def test_a_manifest_of_files_finds_their_schema(numbered, tmp_path, encode):
         ("", DataError, "lists no Parquet"),
         ('{"source": "a.jpg"}', DataError, "`annotations` source"),
         ('{"path": "a.parquet"}', DataError, "line 1 names no file"),
+        ('{"source": "a.parquet", "source-type": "parqet"}', DataError, "line 1 .* 'parqet'"),
         ('{"source": "gone.parquet"}', NotFoundError, "gone.parquet"),
     ],
 )

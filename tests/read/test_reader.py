@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -198,15 +199,17 @@ def test_foreign_and_damaged_states_are_refused(numbered, tmp_path):
             make_reader(numbered, state=state | damage)
 
 
-@pytest.mark.parametrize("where", [0.01, 0.3, 0.6, 0.97, "cut"])
+@pytest.mark.parametrize("where", [0, 4, 5, "footer", "cut"])
 def test_a_flipped_byte_is_caught_with_the_files_name(numbered, tmp_path, where):
     url = shutil.copytree(numbered, tmp_path / "data")
     part = sorted(Path(url).glob("*.parquet"))[1]
     content = bytearray(part.read_bytes())
     if where == "cut":
         del content[-9:]
+    elif where == "footer":
+        content[-100] ^= 1
     else:
-        content[int(len(content) * where)] ^= 1
+        content[pq.read_metadata(part).row_group(2).column(where).data_page_offset + 25] ^= 1
     part.write_bytes(content)
     reader = make_reader(url)
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,14 +70,20 @@ def files_in_list(storage: Storage, url: str, usage: str | None) -> list[FileInf
                     f'line {line} names no file. Write each line as {{"source": "part-0.parquet"}}.',
                     source=name,
                 )
-            kind = str(entry.get("source-type") or entry.get("source_type") or "").lower()
-            if kind not in _LISTED_TYPES and (kind or entry["source"].lower().endswith(_NEVER_DATA)):
-                other_types.add(kind or entry["source"].rpartition(".")[2])
+            source = entry["source"].strip()
+            kind = _word(entry.get("source-type") or entry.get("source_type")).lower()
+            if kind and kind not in _LISTED_TYPES and _has_data_name(source):
+                raise DataError(
+                    f"line {line} names a data file, but its source-type is {kind!r}. Use parquet or carbon.",
+                    source=name,
+                )
+            if kind not in _LISTED_TYPES and (kind or source.lower().endswith(_NEVER_DATA)):
+                other_types.add(kind or source.rpartition(".")[2])
                 continue
-            its_usage = str(entry.get("usage") or "").upper()
+            its_usage = _word(entry.get("usage")).upper()
             usages.add(its_usage or "none")
-            if usage is None or its_usage == usage.upper():
-                sources.append(urls.normalize(entry["source"], urls.parent(url)))
+            if usage is None or its_usage == _word(usage).upper():
+                sources.append(urls.normalize(source, urls.parent(url)))
     if usages and not sources:
         raise UsageError(f"{name} lists no file with usage {usage!r}. It has: {', '.join(sorted(usages))}.")
     if not sources:
@@ -102,13 +109,21 @@ def named_files(storage: Storage, names: Iterable[str]) -> list[FileInfo]:
     return files
 
 
+def _word(given: object) -> str:
+    return unicodedata.normalize("NFKC", str(given or "")).strip()
+
+
+def _has_data_name(url: str) -> bool:
+    name = urls.basename(url).lower()
+    return ".parq" in name or name.endswith((".pq", CARBON_SUFFIX))
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(("_", "."))
 
 
 def _is_data(storage: Storage, file: FileInfo) -> bool:
-    name = urls.basename(file.url).lower()
-    if ".parq" in name or name.endswith((".pq", CARBON_SUFFIX)):
+    if _has_data_name(file.url):
         return True
     # Hive's files have no extension.
     return file.size > 0 and storage.read(file.url, 0, len(MAGIC)) == MAGIC

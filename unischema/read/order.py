@@ -33,6 +33,7 @@ class Shuffle:
 
     def __post_init__(self) -> None:
         check_count(self.slices, "shuffle_row_drop_partitions")
+        object.__setattr__(self, "slices", int(self.slices))
         size = self.buffer_mb
         if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 1 << 40:
             raise UsageError(f"shuffle_buffer_mb must be a positive number, not {size!r}.")

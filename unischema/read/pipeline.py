@@ -204,7 +204,8 @@ class Pipeline:
 
     def pause(self) -> None:
         self._runner.pause()
-        self._end_processes()
+        if self._processes:  # another consumer may have set some to work again
+            self._processes.end_idle()
 
     def close(self) -> None:
         self._runner.close(self._end_processes)

@@ -140,6 +140,9 @@ class Processes:
     def end(self) -> None:
         for worker in list(self._busy):  # its thread sees the death, and cleans up
             worker.process.kill()
+        self.end_idle()
+
+    def end_idle(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().end()

@@ -19,6 +19,8 @@ from unischema.read.batches import as_rows
 from unischema.read.layout import Layout
 from unischema.schema import UnischemaField
 
+_STOPPED = "This reader was stopped. Read it inside its `with` block, or make a new one."
+
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
@@ -67,13 +69,13 @@ class Pass:
         return self
 
     def __next__(self) -> Chunk:
-        if self._closed:
-            raise UsageError("This reader was stopped. Read it inside its `with` block, or make a new one.")
         try:
-            chunk = self.source.take()
+            chunk = None if self._closed else self.source.take()
         except BaseException:
             self.close()
             raise
+        if self._closed:  # perhaps just now, by another thread, which mustn't pass for the end
+            raise UsageError(_STOPPED)
         if chunk is None or chunk.last:
             self.source.pause()
         if chunk is None:
@@ -216,7 +218,7 @@ class Stream(ABC):
     def _open(self, start: Any, chunking: Chunking) -> Pass:
         with self._own_lock():
             if self._stopped:
-                raise UsageError("This reader was stopped. Read it inside its `with` block, or make a new one.")
+                raise UsageError(_STOPPED)
             opened = Pass(self, start, chunking)
             self._passes.add(opened)
             return opened
