@@ -25,9 +25,7 @@ NUMBERS = CUBE[:, 0, 0].astype(np.int64)
 WORDS = np.array([f"word {number}\0".encode() for number in NUMBERS], object)
 SOUND = (RANDOM.standard_normal((6000, 2)) * 0.1).astype(np.float32)
 PIXELS = RANDOM.integers(0, 255, (4, 37, 41, 3)).astype(np.uint8)
-TABLE = pa.table(
-    {"n": NUMBERS, "pair": pa.FixedSizeListArray.from_arrays(pa.array(CUBE[:, :2, 0].ravel()), 2)}
-)
+TABLE = pa.table({"n": NUMBERS, "pair": pa.FixedSizeListArray.from_arrays(pa.array(CUBE[:, :2, 0].ravel()), 2)})
 
 
 class Sample(NamedTuple):
@@ -47,9 +45,7 @@ def parquet(path):
 
 
 def feather(path):
-    with pa.ipc.new_file(
-        str(path), TABLE.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
-    ) as writer:
+    with pa.ipc.new_file(str(path), TABLE.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
         writer.write_table(TABLE, max_chunksize=4)
     return "feather", "pair", CUBE[:, :2, 0]
 
@@ -96,9 +92,7 @@ def tiff_tiles(path):
 
 def tiff_planes(path):
     planes = np.moveaxis(PIXELS[0], 2, 0)
-    tifffile.imwrite(
-        path, planes, photometric="rgb", planarconfig="separate", rowsperstrip=5, compression="lzw"
-    )
+    tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate", rowsperstrip=5, compression="lzw")
     return "tiff", 0, PIXELS[0]
 
 

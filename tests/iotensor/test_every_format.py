@@ -1,4 +1,5 @@
 import collections.abc
+import multiprocessing
 import re
 import subprocess
 import sys
@@ -44,19 +45,31 @@ def test_threads_share_one(sample):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_shares_one(sample):
+    tensor = sample.open(backend="numpy")
+
+    def check(rows):
+        np.testing.assert_array_equal(tensor[rows], sample.expected[rows])
+
+    check(slice(1))
+    worker = multiprocessing.get_context("fork").Process(target=check, args=[slice(None, None, -2)], daemon=True)
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+    check(slice(1, None))
+
+
+@pytest.mark.slow
 def test_over_http(file_sample, web, tmp_path):
     (tmp_path / "file").write_bytes(file_sample.target.read_bytes())
-    np.testing.assert_array_equal(
-        file_sample.open(f"{web.url}/file", backend="numpy")[1:], file_sample.expected[1:]
-    )
+    np.testing.assert_array_equal(file_sample.open(f"{web.url}/file", backend="numpy")[1:], file_sample.expected[1:])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 def test_inside_an_archive(file_sample, tmp_path, mode):
-    archive = write_tar(
-        tmp_path / "archive", [("other", b"x"), ("inner", file_sample.target.read_bytes())], mode
-    )
+    archive = write_tar(tmp_path / "archive", [("other", b"x"), ("inner", file_sample.target.read_bytes())], mode)
     tensor = file_sample.open(str(FileRef(archive, "inner")), backend="numpy")
     np.testing.assert_array_equal(tensor.to_tensor(), file_sample.expected)
 

@@ -64,19 +64,18 @@ def test_frames(tmp_path):
     (tmp_path / "a").write_bytes(encoded("tiff", pixels(4, 5, 3), pixels(2, 3)))
     (tmp_path / "b").write_bytes(encoded("gif", pixels(4, 5, 3), 255 - pixels(4, 5, 3)))
     pages, animation = image_input(tmp_path)
-    assert (
-        pages.metadata["shapes"] == tuple(frame.shape for frame in image_resolve(pages)) == (SMALL, (2, 3, 1))
-    )
+    assert pages.metadata["shapes"] == tuple(frame.shape for frame in image_resolve(pages)) == (SMALL, (2, 3, 1))
     assert animation.metadata["shapes"] == (SMALL, SMALL)
     np.testing.assert_array_equal(image_resolve(animation), [pixels(4, 5, 3), 255 - pixels(4, 5, 3)])
     np.testing.assert_array_equal(image_resolve(pages, frame=-1, mode="RGB"), np.dstack([pixels(2, 3)] * 3))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_turns_shape_and_pixels_alike(tmp_path, orientation):
+@pytest.mark.parametrize("kind", ["jpeg", "tiff"])
+def test_exif_turns_shape_and_pixels_alike(tmp_path, orientation, kind):
     exif = Image.Exif()
     exif[274] = orientation
-    (tmp_path / "a").write_bytes(encoded("jpeg", pixels(8, 16, 3), exif=exif))
+    (tmp_path / "a").write_bytes(encoded(kind, pixels(8, 16, 3), exif=exif))
     (ref,) = image_input(tmp_path / "a")
     with Image.open(tmp_path / "a") as image:
         expected = np.array(ImageOps.exif_transpose(image))
@@ -90,9 +89,7 @@ def test_alpha_goes_on_white(tmp_path):
 
 
 def test_damage_names_the_member(tmp_path):
-    path = write_tar(
-        tmp_path / "shard", [("cut.png", encoded("png", pixels(40, 40))[:500]), ("page.jpg", b"<html>")]
-    )
+    path = write_tar(tmp_path / "shard", [("cut.png", encoded("png", pixels(40, 40))[:500]), ("page.jpg", b"<html>")])
     with pytest.raises(DataError, match="shard, member 'page.jpg': it is not an image"):
         image_input(path)
     with pytest.raises(DataError, match="shard, member 'cut.png': the image is cut short"):

@@ -16,9 +16,7 @@ from unischema import IOTensor
 GIGABYTE = 1 << 30
 COUNTERS = Path("/proc/self/io")
 
-pytestmark = pytest.mark.skipif(
-    not COUNTERS.exists(), reason="needs Linux's count of the bytes a process reads"
-)
+pytestmark = pytest.mark.skipif(not COUNTERS.exists(), reason="needs Linux's count of the bytes a process reads")
 
 
 def bytes_read():
@@ -50,12 +48,7 @@ def test_wav(tmp_path):
     layout = struct.pack("<IHHIIHH", 16, 1, 2, 44_100, 176_400, 4, 16)
     with path.open("wb") as file:
         file.write(
-            b"RIFF"
-            + struct.pack("<I", GIGABYTE + 36)
-            + b"WAVEfmt "
-            + layout
-            + b"data"
-            + struct.pack("<I", GIGABYTE)
+            b"RIFF" + struct.pack("<I", GIGABYTE + 36) + b"WAVEfmt " + layout + b"data" + struct.pack("<I", GIGABYTE)
         )
         file.seek(44 + 4 * middle)
         file.write(np.arange(10, dtype="<i2").tobytes())

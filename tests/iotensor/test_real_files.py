@@ -31,9 +31,7 @@ def rows(table):
     "name", ["mono_10khz.wav", *(f"ZASFX_ADSR_no_sustain.{kind}" for kind in ("wav", "flac", "ogg"))]
 )
 def test_audio(formats, name):
-    expected, rate = soundfile.read(
-        formats / name, dtype="float32" if "ogg" in name else "int16", always_2d=True
-    )
+    expected, rate = soundfile.read(formats / name, dtype="float32" if "ogg" in name else "int16", always_2d=True)
     sound = IOTensor.from_audio(formats / name, backend="numpy")
     assert sound.rate == rate
     np.testing.assert_array_equal(sound[-100::7], expected[-100::7], strict=True)
@@ -66,14 +64,9 @@ def test_parquet(formats):
     for name, stored in (("int32_field", "int32"), ("int96_field", "int64")):
         expected = pq.read_table(path, columns=[name])[0].cast(stored).to_pylist()
         assert table(name)[:].astype(np.int64).tolist() == expected
-    # This column's repetition levels break the format's rules, and only older pyarrow lets that pass.
-    try:
-        expected = pq.read_table(path, columns=["int64_field"])[0].to_pylist()
-    except OSError:
-        with pytest.raises(DataError, match="field 'int64_field'.*repetition level"):
-            table("int64_field")[:]
-    else:
-        assert [row.tolist() for row in table("int64_field")] == expected
+    # This column's repetition levels break the format's rules: pyarrow refuses it or, if older, loses a row.
+    with pytest.raises(DataError, match="example.parquet, field 'int64_field'"):
+        table("int64_field")[:]
 
 
 def test_hdf5(formats):

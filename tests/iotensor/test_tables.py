@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from unischema import IOTensor
 from unischema.errors import DataError, UsageError
@@ -69,15 +70,28 @@ def test_csv_never_guesses_a_number(read):
 
 
 def test_csv_types(read):
-    text = (
-        f"big,id,flag,day,phone\n{2**64 - 1},{10**30},TRUE,2024-02-29,+4915112345\n1,2,false,,+4915112346\n"
-    )
+    text = f"big,id,flag,day,phone\n{2**64 - 1},{10**30},TRUE,2024-02-29,+4915112345\n1,2,false,,+4915112346\n"
     first, second = read("csv", text)
     assert first == (2**64 - 1, str(10**30), True, np.datetime64("2024-02-29"), "+4915112345")
     assert second[2:4] == (False, None)
     with pytest.raises(DataError, match="'300' on line 4 is not a uint8"):
         read("csv", "a\n1\n2\n300\n4\n", dtypes={"a": "uint8"})
     assert read("csv", "a,b\n").shape == ((0,), (0,))
+
+
+def test_an_odd_cell_among_numbers_is_named(read):
+    with pytest.warns(UserWarning, match="field 'a': '#DIV/0!' on line 3 is not a number"):
+        assert list(read("csv", "a\n1\n#DIV/0!\n2.5\n")("a")) == ["1", "#DIV/0!", "2.5"]
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ff]eather")
+def test_feather_1_and_arrow_streams(tmp_path):
+    table = pa.table({"n": [1, 2], "text": ["a", None]})
+    feather.write_feather(table, tmp_path / "old", version=1)
+    with pa.ipc.new_stream(str(tmp_path / "stream"), table.schema) as writer:
+        writer.write_table(table)
+    for name in ("old", "stream"):
+        assert list(IOTensor.from_feather(tmp_path / name, backend="numpy")) == [(1, "a"), (2, None)]
 
 
 def test_nulls(read):
@@ -125,9 +139,7 @@ def test_json_says_why_not(read, saved, message):
 
 
 def test_json_with_missing_and_nested_values(read):
-    table = read(
-        "json", f'{{"a": {{"x": 1}}, "boxes": [{{"w": 1}}, {{"w": 2}}]}}\n{{"n": {2**64 - 1}, "boxes": []}}'
-    )
+    table = read("json", f'{{"a": {{"x": 1}}, "boxes": [{{"w": 1}}, {{"w": 2}}]}}\n{{"n": {2**64 - 1}, "boxes": []}}')
     assert {name: plain(table(name)[:]) for name in table.columns} == {
         "a.x": [1, None],
         "boxes.w": [[1, 2], []],
@@ -223,6 +235,4 @@ def test_avros_types_and_a_readers_schema(tmp_path):
     narrow = json.dumps({**schema, "fields": schema["fields"][1:2]})
     assert list(IOTensor.from_avro(tmp_path / "file", narrow, backend="numpy", name="x")) == [("B",)]
     with pytest.raises(UsageError, match="doesn't suit"):
-        IOTensor.from_avro(
-            tmp_path / "file", {**schema, "fields": [{"name": "z", "type": "int"}]}, backend="numpy"
-        )[0]
+        IOTensor.from_avro(tmp_path / "file", {**schema, "fields": [{"name": "z", "type": "int"}]}, backend="numpy")[0]

@@ -4,15 +4,15 @@ import pytest
 import soundfile
 import tensorflow as tf
 
-from unischema import IOTensor
+from tests.support.datasets import write_dataset
+from unischema import IOTensor, Unischema, UnischemaField
+from unischema.codecs import CompressedImageCodec
 from unischema.errors import DataError, UsageError
 
 
 def test_tensors_and_datasets(sample):
     tensor, expected = sample.open(), sample.expected
-    assert tensor.spec == tf.TensorSpec(
-        expected.shape, tf.string if expected.dtype == object else expected.dtype
-    )
+    assert tensor.spec == tf.TensorSpec(expected.shape, tf.string if expected.dtype == object else expected.dtype)
     assert (tensor.shape, tensor.dtype) == (tensor.spec.shape, tensor.spec.dtype)
     for key in (-1, slice(1, 2), slice(0, 0), slice(None, None, -3)):
         assert tensor[key].dtype == tensor.dtype
@@ -104,3 +104,22 @@ def test_nulls_and_times():
         table("n")[:]
     with pytest.raises(DataError, match="2262"):
         table("t")[1]
+
+
+def test_a_datasets_fields_come_decoded(tmp_path):
+    images = [np.full((rows, 2, 3), rows, np.uint8) for rows in (1, 4, 2)]
+    fields = [
+        UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("png"), nullable=True),
+        UnischemaField("name", str, nullable=True),
+        UnischemaField("pair", np.int16, (2,), nullable=True),
+    ]
+    data = {"image": [*images, None], "name": ["a", None, "é", ""], "pair": [[1, 2], [3, 4], None, [5, 6]]}
+    url = write_dataset(tmp_path / "set", Unischema("S", fields), data, row_group_rows=2)
+    arrays = IOTensor.from_dataset(url, backend="numpy")
+    assert (arrays.shape("image"), arrays.metadata["version"]) == ((4, None, None, 3), 1)
+    assert (arrays("image")[3], list(arrays("name"))) == (None, data["name"])
+    assert arrays("pair")[1:3].tolist() == [[3, 4], [None, None]]
+    table = IOTensor.from_dataset(url, null_fill=0)
+    expected = [image.tolist() for image in images] + [[]]
+    assert table("image")[:].to_list() == [row[0].numpy().tolist() for row in table.to_dataset()] == expected
+    assert [value.numpy().tolist() for value in table("image", "pair")[2]] == [expected[2], [0, 0]]

@@ -20,8 +20,6 @@ def write_tar(path, members, mode="w"):
 
 def write_int16_idx(path, array):
     path.write_bytes(
-        bytes([0, 0, 0x0B, array.ndim])
-        + np.array(array.shape, ">u4").tobytes()
-        + array.astype(">i2").tobytes()
+        bytes([0, 0, 0x0B, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(">i2").tobytes()
     )
     return path

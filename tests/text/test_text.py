@@ -181,6 +181,7 @@ def test_yaml_keeps_what_was_typed():
         ("a:\n  b: 1\n  b: 2", "line 3 repeats the key 'b' of line 2"),
         ("a:\n\tb: 1", "not tabs"),
         ("a: !!python/name:os.getcwd ''", "line 1.*constructor"),
+        ("a:\n  b:\u00a01\n  c: 2", "no-break spaces"),
         ("a: &a [*a]", "contains itself"),
         ("a: !!int x", "not valid YAML"),
         (

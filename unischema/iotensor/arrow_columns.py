@@ -50,9 +50,7 @@ class ArrowColumn(Column):
         return concatenate([to_numpy(piece, self._path) for piece in self._read(start, stop)])
 
 
-def table_of(
-    resources: Resources, schema: Any, count: Callable[[int | None], int], read: ReadField
-) -> Contents:
+def table_of(resources: Resources, schema: Any, count: Callable[[int | None], int], read: ReadField) -> Contents:
     """One column a field; a struct gives one for each of its own fields, named `outer.inner`."""
     columns: dict[Key, Column] = {}
     for position, field in enumerate(schema):
@@ -115,9 +113,7 @@ def _lists(array: Any, path: Path, nulls: Array) -> Array:
     if None not in shape:
         return _masked(values.reshape(len(array), shape[0] or 0, *values.shape[1:]), nulls)
     bounds = itertools.pairwise((offsets - offsets[0]).tolist())
-    return objects(
-        None if null else values[low:high] for null, (low, high) in zip(nulls, bounds, strict=True)
-    )
+    return objects(None if null else values[low:high] for null, (low, high) in zip(nulls, bounds, strict=True))
 
 
 def _masked(values: Array, nulls: Array) -> Array:
@@ -188,9 +184,7 @@ def _with_fixed_lists(column: Any) -> Any:
     if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)) or column.null_count:
         return column
     chunks = [chunk for chunk in column.chunks if len(chunk)]
-    lengths = {
-        length for chunk in chunks for length in np.unique(np.diff(np.asarray(chunk.offsets))).tolist()
-    }
+    lengths = {length for chunk in chunks for length in np.unique(np.diff(np.asarray(chunk.offsets))).tolist()}
     if len(lengths) != 1 or not (length := lengths.pop()):
         return column
     values = _with_fixed_lists(pa.chunked_array([chunk.flatten() for chunk in chunks]))

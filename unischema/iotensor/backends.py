@@ -69,8 +69,7 @@ class Backend:
         array = _as_array(self._filled(column, selected, axes), column.dtype)
         if array.dtype == OBJECT:
             cells = (
-                cell if isinstance(cell, bytes) else str(cell).encode(errors="surrogateescape")
-                for cell in array.flat
+                cell if isinstance(cell, bytes) else str(cell).encode(errors="surrogateescape") for cell in array.flat
             )
             return objects(cells).reshape(array.shape)
         if array.dtype.kind in "Mm":
@@ -119,9 +118,7 @@ class Backend:
                 return cast
         except (ValueError, TypeError, OverflowError):
             pass
-        raise UsageError(
-            f"null_fill={fill!r} doesn't fit {column.label}, which is {column.dtype}. Pass a dict."
-        )
+        raise UsageError(f"null_fill={fill!r} doesn't fit {column.label}, which is {column.dtype}. Pass a dict.")
 
 
 def holds_arrays(column: Column, axes: Shape) -> bool:

@@ -123,9 +123,7 @@ class GraphTensor:
         def shape_of(key: Key | None) -> Any:
             def run(filename: bytes) -> Any:
                 column, _ = self._find(key, filename)
-                return np.array(
-                    [len(column), *(-1 if size is None else size for size in column.item_shape)], np.int64
-                )
+                return np.array([len(column), *(-1 if size is None else size for size in column.item_shape)], np.int64)
 
             return self._op(run, "int64", [self._specs[key].shape.rank])
 
@@ -207,9 +205,7 @@ class GraphTensor:
     def _view(self, key: Key | None, filename: bytes) -> View:
         opened = self._files.open(filename)
         if key is None and opened.contents.main is None:
-            raise UsageError(
-                f"{opened.name} is a table. Pick one of its columns, {opened.columns}, with t('column')."
-            )
+            raise UsageError(f"{opened.name} is a table. Pick one of its columns, {opened.columns}, with t('column').")
         if isinstance(key, int) and key not in opened.columns and key < len(opened.columns):
             key = opened.columns[key]
         return opened if key is None else opened(key)

@@ -47,9 +47,7 @@ def decode(stream: BinaryIO, name: str, frame: int | None, mode: str | None) -> 
             frames = []
             for number in range(count) if frame is None else [frame % count]:
                 image.seek(number)
-                frames.append(
-                    _pixels(image, _plain_mode(image) if image.format == "TIFF" else first_mode, mode)
-                )
+                frames.append(_pixels(image, _plain_mode(image) if image.format == "TIFF" else first_mode, mode))
             return frames
 
 
@@ -93,9 +91,7 @@ def _orientation(image: Any) -> Any:
 
 
 def _shape(image: Any) -> tuple[int, int, int]:
-    width, height = (
-        (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]) if image.format == "TIFF" else image.size
-    )
+    width, height = (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]) if image.format == "TIFF" else image.size
     if _orientation(image) in _TURNED:
         width, height = height, width
     return height, width, Image.getmodebands(_plain_mode(image))
@@ -108,9 +104,7 @@ def _pixels(image: Any, plain_mode: str, mode: str | None) -> Array:
     frame = image if image.mode == plain_mode else image.convert(plain_mode)
     if mode is not None and mode != plain_mode:
         if plain_mode[0] in "IF":
-            raise DataError(
-                f"it has more than 8 bits a sample, which mode={mode!r} would cut. Leave mode out."
-            )
+            raise DataError(f"it has more than 8 bits a sample, which mode={mode!r} would cut. Leave mode out.")
         if plain_mode.endswith("A") and mode != "RGBA":
             frame = Image.alpha_composite(Image.new("RGBA", frame.size, "white"), frame.convert("RGBA"))
         frame = frame.convert(mode)
@@ -130,10 +124,6 @@ def _faults(name: str) -> Iterator[None]:
     except UnischemaError:
         raise
     except Image.DecompressionBombError as error:
-        raise DataError(
-            f"{error} If that size is right, raise PIL.Image.MAX_IMAGE_PIXELS.", source=name
-        ) from None
+        raise DataError(f"{error} If that size is right, raise PIL.Image.MAX_IMAGE_PIXELS.", source=name) from None
     except Exception as error:
-        raise DataError(
-            f"the image is cut short or damaged ({error}). Replace or remove it.", source=name
-        ) from None
+        raise DataError(f"the image is cut short or damaged ({error}). Replace or remove it.", source=name) from None

@@ -58,9 +58,7 @@ def image_input_dataset(urls: Any, *, storage_options: Options = None) -> Any:
 
 
 @untraced
-def image_resolve(
-    x: Any, *, frame: int | None = None, mode: str | None = None, storage_options: Options = None
-) -> Any:
+def image_resolve(x: Any, *, frame: int | None = None, mode: str | None = None, storage_options: Options = None) -> Any:
     """The pixels that a reference stands for, as [height, width, channels]. Pixels pass through as they are.
 
     An image of several frames gives them stacked (or listed, if they differ), unless `frame` picks one.
@@ -140,9 +138,7 @@ class _Resolver:
             x = x["ref"]
         if tf is not None and isinstance(x, tf.data.Dataset):
             return x.map(
-                untraced(
-                    lambda *row: self.resolve(row[0]) if len(row) == 1 else (self.resolve(row[0]), *row[1:])
-                )
+                untraced(lambda *row: self.resolve(row[0]) if len(row) == 1 else (self.resolve(row[0]), *row[1:]))
             )
         if tf is not None and tf.is_tensor(x):
             return self._op(tf, x) if x.dtype == tf.string else x
@@ -154,9 +150,7 @@ class _Resolver:
             return self._each(list(x))
         if hasattr(x, "__array__") or hasattr(x, "__array_interface__"):
             return x
-        raise UsageError(
-            f"image_resolve takes references, their strings, or pixels, not a {type(x).__name__}."
-        )
+        raise UsageError(f"image_resolve takes references, their strings, or pixels, not a {type(x).__name__}.")
 
     def _each(self, items: list[Any]) -> list[Any]:
         items = [as_ref(item) if isinstance(item, str | bytes) else item for item in items]
@@ -185,9 +179,7 @@ class _Resolver:
         return pixels
 
     def _frames(self, ref: FileRef, frame: int | None) -> list[Array]:
-        in_zip = (
-            ref.member is not None and ref.end is None and self._storage.read(ref.url, 0, 4) == ZIP_SIGNATURE
-        )
+        in_zip = ref.member is not None and ref.end is None and self._storage.read(ref.url, 0, 4) == ZIP_SIGNATURE
         if in_zip or (ref.compression and ref.end is not None):
             with self._resources.lock:
                 data = self._from_zip(ref) if in_zip else self._from_stream(ref)

@@ -13,9 +13,7 @@ def select(column: Column, key: Any) -> Any:
     parts = [_plain(part) for part in (key if isinstance(key, tuple) else (key,))]
     if column.ragged and len(parts) > 1:
         if not isinstance(parts[0], int):
-            raise IndexError(
-                f"The rows of {column.label} differ in shape. Pick one row before its other axes."
-            )
+            raise IndexError(f"The rows of {column.label} differ in shape. Pick one row before its other axes.")
         row = select(column, parts[0])
         return None if row is None else row[tuple(parts[1:])]
     if parts and all(isinstance(part, int | slice) for part in parts):
@@ -35,9 +33,7 @@ def _plain(part: Any) -> Any:
         return int(part)
     array = np.asarray(part)
     if array.size and array.dtype.kind not in ("iub" if array.ndim else "iu"):
-        raise TypeError(
-            f"An index must be an integer, a slice, or a list of integers or booleans, not {part!r}."
-        )
+        raise TypeError(f"An index must be an integer, a slice, or a list of integers or booleans, not {part!r}.")
     if not array.ndim:
         return int(array)
     return array if array.dtype == bool else array.astype(np.int64)
@@ -114,9 +110,7 @@ def _place_of_row_index(column: Column, parts: list[Any]) -> int | None:
 def _positions(column: Column, part: Array) -> Array:
     if part.dtype == bool:
         if len(part) != len(column):
-            raise IndexError(
-                f"The mask has {len(part):,} entries, but {column.label} has {len(column):,} rows."
-            )
+            raise IndexError(f"The mask has {len(part):,} entries, but {column.label} has {len(column):,} rows.")
         return np.flatnonzero(part)
     if not part.size:
         return part

@@ -38,12 +38,9 @@ def open_tensor(kind: str, target: Any, options: Options, **settings: Any) -> An
         return GraphTensor.opening(kind, target, options, settings)
     if is_symbolic(target):
         raise UsageError(
-            f"In a graph the file's types can't be looked up. "
-            f"Declare them: IOTensor.graph(dtype).from_{kind}(...)."
+            f"In a graph the file's types can't be looked up. Declare them: IOTensor.graph(dtype).from_{kind}(...)."
         )
-    opener = getattr(
-        importlib.import_module(f"unischema.iotensor.formats.{_MODULES.get(kind, kind)}"), f"open_{kind}"
-    )
+    opener = getattr(importlib.import_module(f"unischema.iotensor.formats.{_MODULES.get(kind, kind)}"), f"open_{kind}")
     storage = as_storage(options.get("storage_options"))
     resources: Resources
     if kind in _NOT_FILES:

@@ -112,9 +112,7 @@ class IOTensor(Sequence[Any]):
         self.close()
 
     def __reduce__(self) -> Any:
-        raise UsageError(
-            f"{self.name} is open, so it can't be pickled. Send its URL or FileRef, and open it there."
-        )
+        raise UsageError(f"{self.name} is open, so it can't be pickled. Send its URL or FileRef, and open it there.")
 
     @staticmethod
     @untraced
@@ -186,9 +184,7 @@ class IOTensor(Sequence[Any]):
         **options: Unpack[Options],
     ) -> "IOTensor":
         """JSON Lines (`mode="ndjson"`), an array of objects ("records"), or an object of "columns"."""
-        return _open(
-            "json", filename, options, mode=mode, field=field, encoding=encoding, max_depth=max_depth
-        )
+        return _open("json", filename, options, mode=mode, field=field, encoding=encoding, max_depth=max_depth)
 
     @staticmethod
     @untraced
@@ -280,7 +276,5 @@ def _equal(row: Any, value: Any) -> bool:
         return isinstance(value, tuple) and len(row) == len(value) and all(map(_equal, row, value))
     row, value = (item.numpy() if hasattr(item, "numpy") else item for item in (row, value))
     if isinstance(row, str | bytes) and isinstance(value, str | bytes):
-        return (row.encode() if isinstance(row, str) else row) == (
-            value.encode() if isinstance(value, str) else value
-        )
+        return (row.encode() if isinstance(row, str) else row) == (value.encode() if isinstance(value, str) else value)
     return bool(np.array_equal(row, value))

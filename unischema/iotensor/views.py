@@ -18,9 +18,7 @@ from unischema.options import check_count, suggest
 def view(contents: Contents, resources: Resources, backend: Backend, name: str) -> "View":
     if isinstance(backend.null_fill, dict):
         for key in backend.null_fill.keys() - contents.columns.keys():
-            raise UsageError(
-                f"null_fill names {key!r}, which {name} lacks. {suggest(key, map(str, contents.columns))}"
-            )
+            raise UsageError(f"null_fill names {key!r}, which {name} lacks. {suggest(key, map(str, contents.columns))}")
     return (TableView if contents.main is None else ColumnView)(contents, resources, backend, name)
 
 
@@ -116,9 +114,7 @@ class View(IOTensor):
         parts = self.parts()
         for row in self._rows():
             cells = zip(parts, row, strict=True)
-            yield self.pack(
-                [backend.value(column, cell, column.item_shape) for (column, backend), cell in cells]
-            )
+            yield self.pack([backend.value(column, cell, column.item_shape) for (column, backend), cell in cells])
 
     @untraced
     def to_dataset(self) -> Any:
@@ -130,9 +126,7 @@ class View(IOTensor):
         def rows() -> Iterator[Any]:
             for row in self._rows():
                 cells = zip(parts, row, strict=True)
-                yield self.pack(
-                    [backend.tensor(column, cell, column.item_shape) for (column, backend), cell in cells]
-                )
+                yield self.pack([backend.tensor(column, cell, column.item_shape) for (column, backend), cell in cells])
 
         def batches() -> Iterator[Any]:
             for block in blocks(columns):
@@ -140,9 +134,7 @@ class View(IOTensor):
                 yield self.pack([backend.dense(column, rows, ()) for (column, backend), rows in cells])
 
         if any(column.ragged for column in columns):
-            dataset = tf.data.Dataset.from_generator(
-                rows, output_signature=self.pack(list(map(item_spec, columns)))
-            )
+            dataset = tf.data.Dataset.from_generator(rows, output_signature=self.pack(list(map(item_spec, columns))))
         else:
             specs = [tf.TensorSpec((None, *column.item_shape), tensor_dtype(column)) for column in columns]
             dataset = tf.data.Dataset.from_generator(batches, output_signature=self.pack(specs)).unbatch()

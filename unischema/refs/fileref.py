@@ -78,9 +78,7 @@ class FileRef:
             "s": self.start or None,
             "e": self.end,
         }
-        given = {
-            key: value for key, value in {**parts, "x": self.metadata or None}.items() if value is not None
-        }
+        given = {key: value for key, value in {**parts, "x": self.metadata or None}.items() if value is not None}
         if len(given) == 1 and self.url.isprintable():
             return self.url
         return json.dumps(given, separators=(",", ":"), sort_keys=True, default=dict)
@@ -99,9 +97,7 @@ class FileRef:
                 return cls(**fields)
         except (json.JSONDecodeError, TypeError, RecursionError):
             pass
-        raise UsageError(
-            f"{urls.redact(text[:200])!r} is not a FileRef's string. Make it with ref.to_string()."
-        )
+        raise UsageError(f"{urls.redact(text[:200])!r} is not a FileRef's string. Make it with ref.to_string().")
 
     def open(self, storage: StorageLike = None) -> BinaryIO:
         """The content as a stream, seekable unless compressed. `storage` may be a dict of storage options."""

@@ -21,9 +21,7 @@ _MAX_LINK_HOPS = 40
 def looks_like_tar(head: bytes) -> bool:
     """Whether the first 512 bytes of a file are a tar header, by its checksum, or an empty archive's."""
     checksum = sum(head[:148]) + 8 * ord(" ") + sum(head[156:512])
-    return len(head) >= 512 and (
-        head[148:156].strip(b"\0 ").lstrip(b"0") == b"%o" % checksum or not any(head[:512])
-    )
+    return len(head) >= 512 and (head[148:156].strip(b"\0 ").lstrip(b"0") == b"%o" % checksum or not any(head[:512]))
 
 
 def link_target(member: Member) -> str | None:

@@ -13,9 +13,7 @@ class Window(io.RawIOBase):
     Closing it closes `resources`. A stream that ends before `end` is a DataError, never a short read.
     """
 
-    def __init__(
-        self, stream: BinaryIO, start: int, end: int | None, name: str, resources: ExitStack
-    ) -> None:
+    def __init__(self, stream: BinaryIO, start: int, end: int | None, name: str, resources: ExitStack) -> None:
         self.name = name
         self._stream = stream
         self._start = start

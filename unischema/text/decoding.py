@@ -99,8 +99,7 @@ def read_lines(
             return
         if pending_chars > max_line_chars:
             raise DataError(
-                f"line {number} is longer than {max_line_chars:,} characters. "
-                "Check that this is a file of lines.",
+                f"line {number} is longer than {max_line_chars:,} characters. Check that this is a file of lines.",
                 source=name,
             )
         chunk = stream.read(_CHUNK_BYTES)

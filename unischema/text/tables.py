@@ -48,8 +48,7 @@ class Table:
         position = self.find(column)
         if position is None:
             raise DataError(
-                f"the header on line {self.header_line} has no column {column!r}. "
-                f"{suggest(column, self.header)}",
+                f"the header on line {self.header_line} has no column {column!r}. {suggest(column, self.header)}",
                 source=self.name,
             )
         return position
@@ -130,9 +129,7 @@ def _check_is_table(sample: list[str], name: str | None) -> None:
         raise DataError(f"it looks like {kind}, not a table. Export it as CSV.", source=name)
 
 
-def _records(
-    lines: Iterable[str], delimiter: str, spaced: bool, first_line: int, name: str | None
-) -> Iterator[Row]:
+def _records(lines: Iterable[str], delimiter: str, spaced: bool, first_line: int, name: str | None) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = first_line
     try:

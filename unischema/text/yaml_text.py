@@ -46,6 +46,8 @@ def parse_yaml(
         where = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "it"
         problem = ", ".join(part for part in (error.context, error.problem) if part)
         remedy = next((hint for sign, hint in _HINTS.items() if sign in problem), " Correct it.")
+        if "\u00a0" in text:
+            remedy += " It holds no-break spaces, as pasted text may: type plain ones in their place."
         reason = f"{where} is not valid YAML ({problem}).{remedy}"
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         # PyYAML lets Python's own errors out when a value doesn't suit its explicit tag.
@@ -113,8 +115,7 @@ def _check_keys(node: Any, name: str | None, visited: set[int]) -> None:
             line = key.start_mark.line + 1
             if (key.tag, key.value) in lines:
                 raise DataError(
-                    f"line {line} repeats the key {key.value!r} of line {lines[key.tag, key.value]}. "
-                    "Remove one.",
+                    f"line {line} repeats the key {key.value!r} of line {lines[key.tag, key.value]}. Remove one.",
                     source=name,
                 )
             lines[key.tag, key.value] = line

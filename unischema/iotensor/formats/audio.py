@@ -14,9 +14,7 @@ from unischema.options import require
 _SAMPLE_TYPES = {
     **dict.fromkeys(("PCM_U8", "PCM_S8"), "uint8"),
     **dict.fromkeys(("PCM_24", "PCM_32", "ALAC_20", "ALAC_24", "ALAC_32"), "int32"),
-    **dict.fromkeys(
-        ("FLOAT", "VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"), "float32"
-    ),
+    **dict.fromkeys(("FLOAT", "VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"), "float32"),
     "DOUBLE": "float64",
 }
 _DTYPES = ("uint8", "int16", "int32", "float32", "float64")
@@ -37,9 +35,7 @@ def open_audio(source: Source, dtype: Any) -> Contents:
         file = source.stack.enter_context(_open(soundfile, source))
         short = _SHORT_CHUNK.search(file.extra_info)
         if short and int(short[2]) < int(short[1]) < _UNKNOWN_SIZE:
-            raise ValueError(
-                f"it is cut short: {int(short[2]):,} of {int(short[1]):,} bytes of samples are there"
-            )
+            raise ValueError(f"it is cut short: {int(short[2]):,} of {int(short[1]):,} bytes of samples are there")
         if file.format == "OGG" and not _last_page_is_whole(source):
             raise ValueError("it is cut short inside its last page")
     name = _SAMPLE_TYPES.get(file.subtype, "int16") if dtype is None else getattr(dtype, "name", dtype)
@@ -47,9 +43,7 @@ def open_audio(source: Source, dtype: Any) -> Contents:
     if name not in _DTYPES:
         raise UsageError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
     column = _Samples(source, soundfile, file, name)
-    return Contents(
-        main=column, metadata={"rate": file.samplerate, "format": file.format, "subtype": file.subtype}
-    )
+    return Contents(main=column, metadata={"rate": file.samplerate, "format": file.format, "subtype": file.subtype})
 
 
 def _open(soundfile: Any, source: Source) -> Any:
@@ -74,9 +68,7 @@ class _Samples(Column):
         self._file = file
         is_float = _SAMPLE_TYPES.get(file.subtype, "").startswith("float")
         # libsndfile has no 8-bit samples, and doesn't scale floats to integers.
-        self._decoded_as = (
-            "float64" if is_float and self.dtype.kind != "f" else dtype.replace("uint8", "int16")
-        )
+        self._decoded_as = "float64" if is_float and self.dtype.kind != "f" else dtype.replace("uint8", "int16")
         # These decoders carry state from frame to frame, and an MP3's header may only estimate its length.
         self._is_sequential = file.format == "MP3" or file.subtype == "OPUS" or not file.seekable()
         self._is_vorbis = file.subtype == "VORBIS"
@@ -120,11 +112,7 @@ class _Samples(Column):
         if self._file.format != "MP3":
             return True
         tag = self._source.read(0, 10)
-        start = (
-            10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(tag[6:]))
-            if tag[:3] == b"ID3"
-            else 0
-        )
+        start = 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(tag[6:])) if tag[:3] == b"ID3" else 0
         return bool(re.search(b"Xing|Info", self._source.read(start, start + 64)))
 
     def _converted(self, samples: Array) -> Array:

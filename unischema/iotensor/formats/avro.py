@@ -61,17 +61,13 @@ def open_avro(source: Source, schema: Any) -> Contents:
         try:
             return list(fastavro.reader(blocks.container(block), None if schema is None else parsed))
         except fastavro.read.SchemaResolutionError as error:
-            raise UsageError(
-                f"schema doesn't suit {source.name} ({error}). Leave it out to use the file's."
-            ) from None
+            raise UsageError(f"schema doesn't suit {source.name} ({error}). Leave it out to use the file's.") from None
 
     def read(position: int, start: int, stop: int) -> list[Any]:
         field = fields[position]
         with source.faults("Avro"):
             rows = [
-                row
-                for block, low, high in chunks_of(blocks.starts, start, stop)
-                for row in records(block)[low:high]
+                row for block, low, high in chunks_of(blocks.starts, start, stop) for row in records(block)[low:high]
             ]
             return [pa.array([_plain(row[field.name] if is_record else row) for row in rows], field.type)]
 
@@ -89,9 +85,7 @@ class _Blocks:
 
     def count_up_to(self, limit: int | None) -> int:
         with self._source.faults("Avro"):
-            while (limit is None or self.starts[-1] < limit) and (
-                offset := self._offsets[-1]
-            ) < self._source.size:
+            while (limit is None or self.starts[-1] < limit) and (offset := self._offsets[-1]) < self._source.size:
                 head = io.BytesIO(self._source.read(offset - _SYNC_BYTES, offset + 20))
                 sync, count, size = head.read(_SYNC_BYTES), zigzag(head), zigzag(head)
                 end = offset + head.tell() + size
@@ -133,9 +127,7 @@ def _arrow_type(schema: Any, named: dict[str, Any], name: str) -> Any:
     elif schema.get("logicalType") == "decimal":
         kind = pa.decimal256(min(schema["precision"], 76), schema.get("scale", 0))
     elif schema["type"] == "record":
-        kind = pa.struct(
-            [(field["name"], _arrow_type(field["type"], named, name)) for field in schema["fields"]]
-        )
+        kind = pa.struct([(field["name"], _arrow_type(field["type"], named, name)) for field in schema["fields"]])
     elif schema["type"] == "array":
         kind = pa.list_(_arrow_type(schema["items"], named, name))
     elif schema["type"] == "map":

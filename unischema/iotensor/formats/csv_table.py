@@ -1,6 +1,7 @@
 """CSV and TSV: read whole, as text, then each column typed by all of its cells."""
 
 import itertools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,12 +39,8 @@ def open_csv(
     if decimal is not None:
         check_choice(decimal, _WRITTEN_WITH, "decimal")
     with source.sequential() as stream:
-        table = read_table(
-            stream, source.name, delimiter=delimiter, encoding=encoding, header_line=header_line
-        )
-        declared = {
-            table.index(column): _arrow_type(column, dtype) for column, dtype in (dtypes or {}).items()
-        }
+        table = read_table(stream, source.name, delimiter=delimiter, encoding=encoding, header_line=header_line)
+        declared = {table.index(column): _arrow_type(column, dtype) for column, dtype in (dtypes or {}).items()}
         chunks: list[list[Any]] = [[] for _ in table.header]
         rows, lines = iter(table), list[int]()
         while batch := list(itertools.islice(rows, _BATCH_ROWS)):
@@ -55,9 +52,7 @@ def open_csv(
         for position, (name, column) in enumerate(zip(table.header, chunks, strict=True))
     ]
     decimal = decimal or _find_decimal_mark(columns, table.delimiter)
-    return table_in_memory(
-        source, pa.table([column.typed(decimal) for column in columns], names=table.header)
-    )
+    return table_in_memory(source, pa.table([column.typed(decimal) for column in columns], names=table.header))
 
 
 def _arrow_type(column: str, dtype: Any) -> Any:
@@ -65,9 +60,7 @@ def _arrow_type(column: str, dtype: Any) -> Any:
         kind = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
         return pa.large_string() if kind.kind in "OSU" else pa.from_numpy_dtype(kind)
     except (TypeError, pa.ArrowException):
-        raise UsageError(
-            f"dtypes[{column!r}] must be a dtype such as 'int32' or 'str', not {dtype!r}."
-        ) from None
+        raise UsageError(f"dtypes[{column!r}] must be a dtype such as 'int32' or 'str', not {dtype!r}.") from None
 
 
 class _Cells:
@@ -84,9 +77,7 @@ class _Cells:
         # A plus sign before a fraction is a sign. Before digits alone it may be a telephone number's.
         self._numbers = pc.replace_substring_regex(self._values, r"^\+(\d{1,6}$|\d+[.,])", r"\1")
         self.marks = (
-            []
-            if self._is_text
-            else [mark for mark, form in _WRITTEN_WITH.items() if _all(self._numbers, form)]
+            [] if self._is_text else [mark for mark, form in _WRITTEN_WITH.items() if _all(self._numbers, form)]
         )
 
     @property
@@ -115,14 +106,22 @@ class _Cells:
             return self._as_declared(values)
         if decimal in self.marks:
             # Integers too long for 64 bits are ids, which a float would round.
-            kinds: tuple[Any, ...] = (
-                (pa.int64(), pa.uint64()) if _all(values, r"^-?\d+$") else (pa.float64(),)
-            )
+            kinds: tuple[Any, ...] = (pa.int64(), pa.uint64()) if _all(values, r"^-?\d+$") else (pa.float64(),)
         elif _all(values, r"(?i)^(true|false)$"):
             kinds = (pa.bool_(),)
         else:
+            self._warn_if_mostly_numbers(decimal)
             kinds = _TIME_TYPES if _all(values, r"^\d{4}-\d\d-\d\d") else ()
         return next((typed for kind in kinds if (typed := _cast(values, kind)) is not None), self._text)
+
+    def _warn_if_mostly_numbers(self, decimal: str) -> None:
+        is_number = pc.match_substring_regex(self._numbers, rf"{_WRITTEN_WITH[decimal]}|^\+?\d+$")
+        if 0.5 < pc.mean(is_number.cast(pa.int8())).as_py() < 1:
+            finding = (
+                "is not a number like most of its column, which is therefore read as text. "
+                f"Correct it, or pass dtypes={{{self._name!r}: 'str'}}."
+            )
+            warnings.warn(str(self._fault(pc.index(is_number, False).as_py(), finding)), stacklevel=2)
 
     def _as_declared(self, values: Any) -> Any:
         if (typed := _cast(values, self._declared)) is not None:
@@ -135,9 +134,7 @@ class _Cells:
 
     def _fault(self, row: int, finding: str) -> DataError:
         cell = self._text[row].as_py()
-        return DataError(
-            f"{cell!r} on line {self._lines[row]} {finding}", source=self._source, field=self._name
-        )
+        return DataError(f"{cell!r} on line {self._lines[row]} {finding}", source=self._source, field=self._name)
 
 
 def _find_decimal_mark(columns: list[_Cells], delimiter: str) -> str:

@@ -13,12 +13,8 @@ from unischema.storage import Storage
 
 def open_dataset(resources: Resources, url: Any, storage: Storage, version: int | str | None) -> Contents:
     rows = open_rows(url, version=version, storage_options=storage.options)
-    columns: dict[Key, Column] = {
-        name: _Field(resources, rows, field) for name, field in rows.schema.fields.items()
-    }
-    return Contents(
-        columns, metadata={"schema": rows.schema, "classes": rows.classes, "version": rows.version}
-    )
+    columns: dict[Key, Column] = {name: _Field(resources, rows, field) for name, field in rows.schema.fields.items()}
+    return Contents(columns, metadata={"schema": rows.schema, "classes": rows.classes, "version": rows.version})
 
 
 class _Field(Column):

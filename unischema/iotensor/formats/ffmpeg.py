@@ -47,9 +47,7 @@ def _open(source: Source) -> Any:
     import av
 
     # No protocol is allowed, so a playlist can't make FFmpeg open other files or URLs.
-    return av.open(
-        source.stream(), "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
-    )
+    return av.open(source.stream(), "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace")
 
 
 def _packets(container: Any, index: int) -> Iterator[Any]:
@@ -69,12 +67,16 @@ class _Video(Column):
     """RGB frames. The first use lists the packets, decoding none; a slice then starts at a key frame."""
 
     def __init__(self, source: Source, key: str, stream: Any) -> None:
+        from av.video.reformatter import VideoReformatter
+
         self._size = {"height": stream.codec_context.height, "width": stream.codec_context.width}
         super().__init__(source.label(key), np.uint8, (*self._size.values(), 3))
         self.metadata = {"rate": float(stream.average_rate or stream.guessed_rate or 0), "codec": stream.name}
         self._source = source
         self._index = stream.index
         self._decoder = source.stack.enter_context(contextlib.ExitStack())
+        # This and the decoder run without threads of their own, for which a forked worker would wait forever.
+        self._converter = VideoReformatter()
         self._frames: Iterator[Any] = iter(())
         self._next: int | None = None
 
@@ -82,11 +84,7 @@ class _Video(Column):
     def _times(self) -> list[int | None]:
         """Each frame's time, in the order shown; None where the container's times can't be sought."""
         with self._source.faults(_KIND), _open(self._source) as container:
-            times = [
-                packet.pts
-                for packet in _packets(container, self._index)
-                if packet.size and not packet.is_discard
-            ]
+            times = [packet.pts for packet in _packets(container, self._index) if packet.size and not packet.is_discard]
             reliable = any(name in container.format.name for name in ("mp4", "matroska"))
         if reliable and None not in times and len(set(times)) == len(times):
             return sorted(times)
@@ -103,16 +101,13 @@ class _Video(Column):
         frames = np.empty((len(positions), *self._size.values(), 3), np.uint8)
         with self._source.faults(_KIND):
             for row, position in enumerate(positions.tolist()):
-                frames[row] = self._frame(position).to_ndarray(format="rgb24", **self._size)
+                frame = self._converter.reformat(self._frame(position), format="rgb24", threads=1, **self._size)
+                frames[row] = frame.to_ndarray()
         return frames
 
     def _frame(self, position: int) -> Any:
         time, following, self._next = self._times[position], self._next, None
-        if (
-            following is None
-            or position < following
-            or (time is not None and position > following + _NEAR_FRAMES)
-        ):
+        if following is None or position < following or (time is not None and position > following + _NEAR_FRAMES):
             self._restart(time)
             following = 0
         if time is None:
@@ -134,6 +129,7 @@ class _Video(Column):
         self._decoder.close()
         container = self._decoder.enter_context(_open(self._source))
         stream = container.streams[self._index]
+        stream.codec_context.thread_count = 1
         if time is not None and time != self._times[0]:
             container.seek(time, stream=stream)
         self._frames = container.decode(stream)
@@ -163,9 +159,7 @@ class _Decoded(Column):
 class _Audio(_Decoded):
     def __init__(self, source: Source, key: str, stream: Any) -> None:
         codec = stream.codec_context
-        super().__init__(
-            source.label(key), _SAMPLE_TYPES[codec.format.packed.name], (len(codec.layout.channels),)
-        )
+        super().__init__(source.label(key), _SAMPLE_TYPES[codec.format.packed.name], (len(codec.layout.channels),))
         self.metadata = {"rate": codec.sample_rate, "codec": stream.name}
         self._source, self._index = source, stream.index
 

@@ -76,9 +76,7 @@ class _Dataset(Column):
 
     def read_box(self, box: Sequence[range]) -> Array:
         if self._is_elsewhere:
-            raise DataError(
-                "its values lie in other files. Copy them into this one with h5repack.", source=self.label
-            )
+            raise DataError("its values lie in other files. Copy them into this one with h5repack.", source=self.label)
         slices, rank = tuple(map(as_slice, box)), len(self._shape)
         with self._source.faults("HDF5"):
             values: Array = self._dataset[slices[:rank]] if rank else self._dataset[...][np.newaxis]

@@ -22,8 +22,6 @@ def open_idx(source: Source) -> Contents:
 
     def read(start: int, stop: int) -> Array:
         data = source.read(first + start * header.item_bytes, first + stop * header.item_bytes)
-        return (
-            np.frombuffer(data, header.stored_dtype).reshape(stop - start, *item_shape).astype(header.dtype)
-        )
+        return np.frombuffer(data, header.stored_dtype).reshape(stop - start, *item_shape).astype(header.dtype)
 
     return Contents(main=SizedColumn(source.name, header.dtype, tuple(item_shape), count, read))

@@ -22,9 +22,7 @@ _KINDS = {
 }
 
 
-def open_json(
-    source: Source, mode: str | None, field: str | None, encoding: str | None, max_depth: int
-) -> Contents:
+def open_json(source: Source, mode: str | None, field: str | None, encoding: str | None, max_depth: int) -> Contents:
     if mode is not None:
         check_choice(mode, ("ndjson", "records", "columns"), "mode")
     with source.sequential() as stream:
@@ -45,9 +43,7 @@ def open_json(
                 source=source.name,
             )
     names = list(dict.fromkeys(name for _, record in records for name in record))
-    return table_in_memory(
-        source, pa.table([_column(records, name, source.name) for name in names], names=names)
-    )
+    return table_in_memory(source, pa.table([_column(records, name, source.name) for name in names], names=names))
 
 
 def _is_lines(text: str, max_depth: int) -> bool:
@@ -81,9 +77,7 @@ def _records(document: Any, mode: str | None, name: str) -> list[Any]:
         return document
     if isinstance(document, dict) and document:
         nested = [key for key, value in document.items() if isinstance(value, list | dict)]
-        tables = [
-            key for key in nested if isinstance(document[key], list) and dict in map(type, document[key])
-        ]
+        tables = [key for key in nested if isinstance(document[key], list) and dict in map(type, document[key])]
         if tables or len(nested) == len(document):
             raise DataError(
                 f"it is one object, which could hold its rows in several ways. "
@@ -101,9 +95,7 @@ def _transposed(document: Any, name: str) -> list[Any]:
         return [{key: column.get(label) for key, column in document.items()} for label in labels]
     if all(isinstance(column, list) for column in columns) and len(set(map(len, columns))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
-    raise DataError(
-        "mode='columns' needs an object of lists that have one length. Choose another mode.", source=name
-    )
+    raise DataError("mode='columns' needs an object of lists that have one length. Choose another mode.", source=name)
 
 
 def _column(records: list[tuple[str, Any]], column: str, name: str) -> Any:

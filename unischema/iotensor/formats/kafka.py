@@ -58,12 +58,8 @@ def open_kafka(
         settings["bootstrap.servers"] = servers if isinstance(servers, str) else ",".join(servers)
     log = _Partition(resources, topic, partition, settings, timeout)
     log.find_bounds(start_offset or 0)
-    columns: dict[Key, Column] = {
-        name: _Field(resources.label(name), log, *field) for name, field in _FIELDS.items()
-    }
-    return Contents(
-        columns, main=columns["value"], metadata={"start_offset": log.start, "end_offset": log.end}
-    )
+    columns: dict[Key, Column] = {name: _Field(resources.label(name), log, *field) for name, field in _FIELDS.items()}
+    return Contents(columns, main=columns["value"], metadata={"start_offset": log.start, "end_offset": log.end})
 
 
 def _settings(configuration: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
@@ -76,16 +72,12 @@ def _settings(configuration: Mapping[str, Any] | Sequence[str] | None) -> dict[s
         settings = {name.removeprefix("conf.topic."): value for name, value in pairs}
     for name in settings.keys() & _FIXED.keys():
         if str(settings[name]).lower() != str(_FIXED[name]).lower():
-            raise UsageError(
-                f"configuration can't change {name}: reading by position depends on it. Remove it."
-            )
+            raise UsageError(f"configuration can't change {name}: reading by position depends on it. Remove it.")
     return settings
 
 
 class _Partition:
-    def __init__(
-        self, resources: Resources, topic: str, number: int, settings: dict[str, Any], timeout: float
-    ) -> None:
+    def __init__(self, resources: Resources, topic: str, number: int, settings: dict[str, Any], timeout: float) -> None:
         self._kafka = require("confluent_kafka", "kafka", "Reading Kafka")
         self._resources = resources
         self._place = (topic, number)
@@ -109,13 +101,9 @@ class _Partition:
             if found.error and found.error.code() != self._kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise self._unavailable(found.error.str())
             if number not in found.partitions:
-                has = (
-                    f"has the partitions {sorted(found.partitions)}" if found.partitions else "doesn't exist"
-                )
+                has = f"has the partitions {sorted(found.partitions)}" if found.partitions else "doesn't exist"
                 raise NotFoundError(f"There is no {self._name}: the topic {has}. Check the name and number.")
-            bounds = self._consumer.get_watermark_offsets(
-                self._kafka.TopicPartition(topic, number), self._timeout
-            )
+            bounds = self._consumer.get_watermark_offsets(self._kafka.TopicPartition(topic, number), self._timeout)
         except self._kafka.KafkaException as error:
             raise self._unavailable(error.args[0].str()) from None
         if bounds is None:

@@ -27,16 +27,12 @@ def open_arrow(resources: Resources, table: Any) -> Contents:
     try:
         whole = pa.Table.from_batches([table]) if isinstance(table, pa.RecordBatch) else pa.table(table)
     except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"from_arrow takes an Arrow table, not a {type(table).__name__} ({error})."
-        ) from None
+        raise UsageError(f"from_arrow takes an Arrow table, not a {type(table).__name__} ({error}).") from None
     return table_in_memory(resources, whole)
 
 
 def array_column(label: str, array: Array) -> Column:
-    return SizedColumn(
-        label, array.dtype, array.shape[1:], len(array), lambda start, stop: array[start:stop].copy()
-    )
+    return SizedColumn(label, array.dtype, array.shape[1:], len(array), lambda start, stop: array[start:stop].copy())
 
 
 def _as_array(tensor: Any) -> Array:

@@ -30,9 +30,7 @@ def open_parquet(source: Source) -> Contents:
 
     def read(position: int, start: int, stop: int) -> list[Any]:
         with source.faults("Parquet", names[position]):
-            return [
-                piece for part in chunks_of(starts, start, stop) for piece in fields[position].read(*part)
-            ]
+            return [piece for part in chunks_of(starts, start, stop) for piece in fields[position].read(*part)]
 
     return table_of(source, schema, lambda limit: at_most(starts[-1], limit), read)
 
@@ -91,9 +89,7 @@ class _Field:
 
     def _batches(self, stream: Any, group: int, rows: int) -> Iterator[Any]:
         checked = {"page_checksum_verification": True} if int(pa.__version__.split(".")[0]) >= 15 else {}
-        file = pq.ParquetFile(
-            stream, metadata=self._metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False, **checked
-        )
+        file = pq.ParquetFile(stream, metadata=self._metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False, **checked)
         # By position, not by name: names may hold dots, which pyarrow takes for nesting.
         for batch in file.reader.iter_batches(rows, [group], list(self._leaves), use_threads=False):
             batch.validate(full=True)

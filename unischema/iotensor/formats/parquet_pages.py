@@ -34,9 +34,7 @@ class Pages:
         seam, gap = self._offsets[0], self._offsets[first] - self._offsets[0]
 
         def read_range(low: int, high: int) -> bytes:
-            data = self._source.read(low, min(high, seam)) + self._source.read(
-                max(low, seam) + gap, high + gap
-            )
+            data = self._source.read(low, min(high, seam)) + self._source.read(max(low, seam) + gap, high + gap)
             return data.ljust(high - low, b"\0")
 
         view = self._source.stream(RangedReader(self._source.name, self._source.size, read_range))

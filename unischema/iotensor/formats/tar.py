@@ -19,9 +19,7 @@ from unischema.tar.samples import TarOptions
 _BLOCK_ROWS = 256
 
 
-def open_tar(
-    resources: Resources, urls: Any, storage: Storage, key_split: Any, max_member_bytes: int
-) -> Contents:
+def open_tar(resources: Resources, urls: Any, storage: Storage, key_split: Any, max_member_bytes: int) -> Contents:
     options = TarOptions(key_split, max_member_bytes)
     shards = [Source(ref, storage) for ref, _ in find_refs(urls, storage)]
     for shard in shards:
@@ -41,9 +39,7 @@ def open_tar(
     extensions = dict.fromkeys(extension for index in indexes for extension in index.extensions)
     columns: dict[Key, Column] = {}
     for name, extension in {"__key__": None, **{extension: extension for extension in extensions}}.items():
-        columns[name] = SizedColumn(
-            resources.label(name), OBJECT, (), starts[-1], functools.partial(read, extension)
-        )
+        columns[name] = SizedColumn(resources.label(name), OBJECT, (), starts[-1], functools.partial(read, extension))
         columns[name].block_rows = _BLOCK_ROWS
     return Contents(columns, metadata={"ignored": sum(index.ignored.count for index in indexes)})
 
@@ -52,9 +48,7 @@ def _index(shard: Source, options: TarOptions) -> TarIndex:
     size = shard.size
     # A range from `FileRef.split` lacks the end marker, unless it is the last.
     padding = RECORD if shard.ref.metadata.get("split") == "tar" else 0
-    raw = RangedReader(
-        shard.name, size + padding, lambda start, end: shard.read(start, end).ljust(end - start, b"\0")
-    )
+    raw = RangedReader(shard.name, size + padding, lambda start, end: shard.read(start, end).ljust(end - start, b"\0"))
     with io.BufferedReader(raw) as stream:
         return build_index(stream, shard.name, options)
 
@@ -69,8 +63,4 @@ def _cells(shard: Source, index: TarIndex, extension: str | None, samples: range
             raise DataError(reason, source=shard.name, member=member)
         members = range(index.member_starts[sample], index.member_starts[sample + 1])
         found = next((at for at in members if index.extensions[index.extension_ids[at]] == extension), None)
-        yield (
-            None
-            if found is None
-            else shard.read(index.offsets[found], index.offsets[found] + index.sizes[found])
-        )
+        yield (None if found is None else shard.read(index.offsets[found], index.offsets[found] + index.sizes[found]))

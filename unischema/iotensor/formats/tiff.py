@@ -21,10 +21,7 @@ def open_tiff(source: Source) -> Contents:
         pages = [_Page(source, number, page) for number, page in enumerate(file.pages)]
         # tifffile takes a page that is missing for the end of the file.
         link = file.pages.next_page_offset
-        if (
-            not pages
-            or struct.unpack(file.tiff.offsetformat, source.read(link, link + file.tiff.offsetsize))[0]
-        ):
+        if not pages or struct.unpack(file.tiff.offsetformat, source.read(link, link + file.tiff.offsetsize))[0]:
             raise ValueError(f"it is cut short or damaged after {len(pages)} pages")
     return Contents(dict(enumerate(pages)), main=_Pages(source.name, pages))
 
@@ -37,9 +34,7 @@ class _Page(Column):
         if page.dtype is None or depth != 1:
             raise ValueError(f"page {number} is a volume, or has a sample type that NumPy lacks")
         channels = planes * samples
-        super().__init__(
-            f"{source.name}, page {number}", page.dtype, (width,) if channels == 1 else (width, channels)
-        )
+        super().__init__(f"{source.name}, page {number}", page.dtype, (width,) if channels == 1 else (width, channels))
         self.shape: tuple[Any, ...] = (height, *self.item_shape)
         self.metadata = {"description": page.description, "photometric": int(page.photometric)}
         self._source = source
@@ -56,9 +51,7 @@ class _Page(Column):
         with self._source.faults("TIFF"):
             pixels = self._region(range(rows[0], rows[-1] + 1), range(columns[0], columns[-1] + 1))
         pixels = pixels.reshape(*pixels.shape[:2], *self.shape[2:])
-        return pixels[
-            (slice(None, None, rows.step), slice(None, None, columns.step), *map(as_slice, box[2:]))
-        ]
+        return pixels[(slice(None, None, rows.step), slice(None, None, columns.step), *map(as_slice, box[2:]))]
 
     def _region(self, rows: range, columns: range) -> Array:
         page = self._page
@@ -67,11 +60,7 @@ class _Page(Column):
             stored = page.dtype.newbyteorder(page.parent.byteorder)
             row_bytes = width * samples * stored.itemsize
             data = self._bytes(page.dataoffsets[0] + rows.start * row_bytes, len(rows) * row_bytes)
-            return (
-                np.frombuffer(data, stored)
-                .reshape(-1, width, samples)[:, as_slice(columns)]
-                .astype(self.dtype)
-            )
+            return np.frombuffer(data, stored).reshape(-1, width, samples)[:, as_slice(columns)].astype(self.dtype)
         high, wide = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
         down, across = math.ceil(height / high), math.ceil(width / wide)
         region = np.zeros((len(rows), len(columns), planes, samples), self.dtype)
