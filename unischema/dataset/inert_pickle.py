@@ -43,6 +43,7 @@ class Instance:
 def load(data: bytes, allows: Callable[[str], bool]) -> Any:
     """Plain values, Names and Instances; a set comes as a list. A ValueError if the pickle is damaged."""
     stream, machine = io.BytesIO(data), _Machine(allows)
+    argument: Any
     try:
         while (opcode := _OPCODES[stream.read(1)]).name != "STOP":
             if opcode.name == "STRING":  # Python 2's, which pickletools reads only if it is ASCII

@@ -61,7 +61,7 @@ class CustomCodec(Codec):
 
     @classmethod
     def named(cls, name: str, state: Mapping[str, Any], column_type: str) -> CustomCodec:
-        implementation = None
+        implementation: Any = None
         if name in _registered:  # as unpickling would make it
             implementation = object.__new__(_registered[name])
             if state and hasattr(implementation, "__setstate__"):
