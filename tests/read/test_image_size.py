@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,9 +9,10 @@ from PIL import Image, ImageOps
 
 from tests.support.datasets import RowsSource, write_dataset
 from tests.support.images import distance, extent, image_field, noise, opened, photo, saved
-from unischema import RandomResizedCrop, Resize, make_reader, materialize, open_dataset
-from unischema.errors import UsageError
+from unischema import RandomResizedCrop, Resize, Unischema, make_reader, materialize, open_dataset
+from unischema.errors import DataError, UsageError
 from unischema.read.image_size import placement
+from unischema.read.resize import Resizer
 from unischema.schema.images import resample
 
 BILINEAR = Image.Resampling.BILINEAR
@@ -137,6 +139,32 @@ def test_a_random_window_lies_inside_its_image(height, width, seed):
     assert 0 <= left < right <= width and 0 <= top < bottom <= height and not place.mirror
     if min(right - left, bottom - top) > 20:
         assert 0.7 < (right - left) / (bottom - top) < 1.4
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}, {"grey": True}]
+)
+@pytest.mark.parametrize("side", [12, 40, 150])
+def test_decoding_only_the_rows_needed_changes_no_pixel(options, side):
+    grey = "grey" in options
+    data = saved(noise((333, 150) if grey else (333, 150, 3)), "jpeg", **options)
+    schema = Unischema.from_json({"fields": {"image": image_field((None, None, 1 if grey else 3), "jpeg")}})
+    method, seeds = RandomResizedCrop(side), np.arange(12, dtype=np.uint64)
+    batch = Resizer(method, schema, {}).decode({"image": pa.array([data] * 12)}, seeds)["image"]
+    for seed, pixels in enumerate(batch):
+        place = placement(method, (side, side), (333, 150), seed)
+        image, reduction = opened(data), place.reduction()
+        image.draft(None, (150 // reduction, 333 // reduction))
+        expected = image.resize((side, side), BILINEAR, [edge / reduction for edge in place.window])
+        assert distance(pixels, np.atleast_3d(expected)) <= 2  # each of two passes may round the other way
+
+
+def test_damage_in_the_rows_needed_is_an_error():
+    data = saved(noise((333, 100, 3)), "jpeg")
+    resizer = Resizer(50, Unischema.from_json({"fields": {"image": image_field(codec="jpeg")}}), {})
+    for cell in (data[: len(data) // 2], data[: len(data) // 2] + b"\xff\xd9"):
+        with pytest.raises(DataError, match="field 'image'.*cut short"):
+            resizer.decode({"image": pa.array([cell])})
 
 
 def test_random_windows_are_spread_as_asked():

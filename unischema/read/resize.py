@@ -17,7 +17,7 @@ from unischema.schema.dtypes import NUMBERS
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.images import colors, geometry, resample
 from unischema.schema.images.geometry import Placement, Size
-from unischema.schema.images.raster import Header, Pixels
+from unischema.schema.images.raster import Header, Need, Pixels
 from unischema.schema.values import cast_array
 
 Method = Resize | RandomResizedCrop
@@ -174,7 +174,9 @@ class _Images:
         batch = output.stored_codec.empty_batch(output, self._column)
         for row, place in enumerate(places):
             if place is not None:
-                pixels, reduction = self._pixels(row, place.reduction() if smooth else 1)
+                pixels, reduction = self._pixels(
+                    row, Need(place.reduction() if smooth else 1, resample.rows_needed(place))
+                )
                 canvas = resample.placed(pixels, place, smooth=smooth, reduction=reduction)
                 canvas = colors.in_shape(canvas, output.shape)
                 batch[row] = canvas if output.is_fixed_shape else canvas.copy()
@@ -184,13 +186,13 @@ class _Images:
         mask[self._nulls] = True
         return np.ma.MaskedArray(batch, mask)
 
-    def _pixels(self, row: int, reduction: int) -> tuple[Pixels, int]:
+    def _pixels(self, row: int, need: Need) -> tuple[Pixels, int]:
         codec = self._field.codec
         if not isinstance(codec, CompressedImageCodec):
             return np.atleast_3d(self._arrays[row]), 1
         cell, head = self._cells[row], self._headers[row]
         assert cell is not None and head is not None
-        return codec.pixels(self._field, cell, head, reduction)
+        return codec.pixels(self._field, cell, head, need)
 
 
 def _moved(field: UnischemaField, column: Any, box_format: str, places: list[Placement | None]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import re
 
 from unischema.errors import DataError
 from unischema.schema.images import jpeg, pillow, png
-from unischema.schema.images.raster import Bytes, Header, Raster
+from unischema.schema.images.raster import EVERYTHING, Bytes, Header, Need, Pixels, Raster
 
 _SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
@@ -48,8 +48,14 @@ def is_flawless(data: Bytes, head: Header) -> bool:
     return jpeg.is_flawless(data) if head.format == "jpeg" else png.is_flawless(data)
 
 
-def load(data: Bytes, head: Header, reduction: int = 1) -> tuple[Raster, int]:
-    """The stored samples, and how many times smaller they are: only a JPEG can make use of `reduction`."""
+def decode_into(data: Bytes, out: Pixels) -> bool:
+    """The short way, for a JPEG or PNG file that needs no conversion. False if it takes `load`."""
+    name = format_of(data)
+    return jpeg.decode_into(data, out) if name == "jpeg" else name == "png" and png.decode_into(data, out)
+
+
+def load(data: Bytes, head: Header, need: Need = EVERYTHING) -> tuple[Raster, int]:
+    """The stored samples, and how many times smaller they are."""
     if head.format == "jpeg":
-        return jpeg.decode(data, head, reduction)
+        return jpeg.decode(data, head, need)
     return (png.decode(data) if head.format == "png" else pillow.decode(data, head.format)), 1

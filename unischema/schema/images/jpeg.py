@@ -1,6 +1,5 @@
 """JPEG, through libjpeg-turbo, which works without the GIL."""
 
-import contextlib
 import re
 import struct
 
@@ -9,14 +8,17 @@ import simplejpeg
 
 from unischema.errors import DataError
 from unischema.schema.images import exif, pillow
-from unischema.schema.images.raster import Bytes, Header, Pixels, Raster, damaged
-
-SIGNATURE = b"\xff\xd8\xff"
+from unischema.schema.images.raster import Bytes, Header, Need, Pixels, Raster, damaged
 
 _MAX_SIDE = 65500
+_BLOCK_ROWS = 16
+# Below this, rounding gives several scales one size.
+_LEAST_TO_REDUCE = 64
+_COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_BASELINE_FRAME, _END_OF_IMAGE, _RESTART_INTERVAL = 0xC0, 0xD9, 0xDD
+_SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
 _APP0, _APP1, _START_OF_SCAN = 0xE0, 0xE1, 0xDA
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _NEXT_MARKER = re.compile(rb"\xff[^\x00\xff]")
@@ -72,28 +74,50 @@ def _complaint(data: Bytes) -> str | None:
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:
-    """Fill a C-ordered uint8 array. False if the data is anything but a flawless JPEG of that size."""
+    """Fill a C-ordered array. False unless the file is flawless, and of that size and dtype."""
+    if out.dtype != np.uint8:
+        return False
     try:
-        pixels = simplejpeg.decode_jpeg(data, "RGB" if out.shape[2] == 3 else "GRAY", buffer=out)
+        pixels = simplejpeg.decode_jpeg(data, _COLOR_SPACES[out.shape[2]], buffer=out)
     except (ValueError, KeyError):
         return False
     return bool(pixels.shape == out.shape)
 
 
-def decode(data: Bytes, head: Header, reduction: int = 1) -> tuple[Raster, int]:
-    """The pixels, up to `reduction` (2, 4 or 8) times smaller, and the reduction that they have."""
-    if min(head.height, head.width) < 64:  # rounding makes several scales of a tiny image one size
-        reduction = 1
-    height, width = -(-head.height // reduction), -(-head.width // reduction)
-    scale = {"min_height": height, "min_width": width} if reduction > 1 else {}
+def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, int]:
+    """The pixels, perhaps only the rows needed, and the reduction that they have."""
     if head.plain:
-        with contextlib.suppress(ValueError, KeyError):
-            return Raster(simplejpeg.decode_jpeg(data, "RGB" if head.channels == 3 else "GRAY", **scale)), reduction
+        reduction = need.reduction if min(head.height, head.width) >= _LEAST_TO_REDUCE else 1
+        rows = head.height if need.rows is None else max(need.rows, _LEAST_TO_REDUCE)
+        top = _shortened(data, head, rows) if rows <= head.height - _BLOCK_ROWS else None
+        height, width = -(-(rows if top else head.height) // reduction), -(-head.width // reduction)
+        scale = {"min_height": height, "min_width": width} if reduction > 1 else {}
+        pixels = np.empty((height, width, head.channels), np.uint8)
+        try:
+            simplejpeg.decode_jpeg(top or data, _COLOR_SPACES[head.channels], buffer=pixels, **scale)
+        except (ValueError, KeyError) as error:
+            # The rows left out draw a warning, which comes only when all the others are decoded.
+            if top and _LEFT_OVER.search(str(error)):
+                return Raster(pixels), reduction
+        else:
+            return Raster(pixels), reduction
     # Pillow decodes past any warning, so what the warnings mean is settled first.
     complaint = _complaint(_without_quirks(data))
     if complaint is not None and not _is_harmless(complaint, data):
         raise damaged("jpeg", complaint)
     return pillow.decode(data, "jpeg"), 1
+
+
+def _shortened(data: Bytes, head: Header, rows: int) -> bytes | None:
+    """The file with a lower height in its header, so that decoding stops early; None unless it is one run."""
+    segments = _segments(data)
+    starts = {marker: start for marker, start, _ in segments}
+    frames = [start for marker, start, _ in segments if marker in _FRAME_MARKERS]
+    if frames != [starts.get(_BASELINE_FRAME)] or _RESTART_INTERVAL in starts or _END_OF_IMAGE in starts:
+        return None
+    if data[starts[_START_OF_SCAN] + 4] != head.channels:
+        return None
+    return b"".join((data[: frames[0] + 5], rows.to_bytes(2), data[frames[0] + 7 :]))
 
 
 def _without_quirks(data: Bytes) -> bytes:

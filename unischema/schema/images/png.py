@@ -84,6 +84,16 @@ def is_flawless(data: Bytes) -> bool:
     return chunks.flawless
 
 
+def decode_into(data: Bytes, out: Pixels) -> bool:
+    """Fill an array. False if the file's samples aren't simply pixels of that shape and dtype."""
+    chunks = _chunks(data, verify=True)
+    layout = chunks.height, chunks.width, _SAMPLES[chunks.color], chunks.depth
+    if layout != (*out.shape, 8 * out.itemsize) or chunks.color == _PALETTE or b"tRNS" in chunks.others:
+        return False
+    out[...] = _samples(chunks)
+    return True
+
+
 def decode(data: Bytes) -> Raster:
     chunks = _chunks(data, verify=True)
     samples, key = _samples(chunks), chunks.others.get(b"tRNS")
@@ -128,11 +138,11 @@ def _unfiltered(stream: bytes, chunks: _Chunks, mode: str, layout: str | None = 
         image = Image.frombytes(mode, size, stream, "zip", layout or mode, chunks.interlace)
     except (ValueError, OSError, OverflowError) as error:
         raise damaged("png", error) from None
-    pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(chunks.height, chunks.width, -1)
+    content = image.tobytes()
     # Pillow leaves rows black, without a word, when the stream ends early.
-    if chunks.interlace or not pixels[-1].any():
+    if chunks.interlace or content.endswith(bytes(len(content) // chunks.height)):
         _check_length(stream, chunks)
-    return pixels
+    return np.frombuffer(content, np.uint8).reshape(chunks.height, chunks.width, -1)
 
 
 def _check_length(stream: bytes, chunks: _Chunks) -> None:

@@ -27,6 +27,18 @@ class Header(NamedTuple):
     """Whether every decoder gives exactly these channels and this dtype, so it can be stored as it is."""
 
 
+class Need(NamedTuple):
+    """How little of an image will do. Only a JPEG can make use of it."""
+
+    reduction: int = 1
+    """How many times smaller it may be: 1, 2, 4 or 8."""
+    rows: int | None = None
+    """How many rows from the top, at full size; None for all."""
+
+
+EVERYTHING = Need()
+
+
 @dataclass(frozen=True, slots=True)
 class Raster:
     samples: Pixels

@@ -30,6 +30,16 @@ def placed(pixels: Pixels, placement: Placement, *, smooth: bool, turn: Turn = U
     return canvas
 
 
+def rows_needed(placement: Placement) -> int:
+    """From the top of an image that needs no turn. JPEG's colours also draw on the rows next to them."""
+    return math.ceil(placement.window.bottom) + 2 * _reach(placement.window, placement.scaled)
+
+
+def _reach(window: Window, size: Size) -> int:
+    """How many rows beyond the window the filter may read."""
+    return math.ceil((window.bottom - window.top) / size[0]) + 1
+
+
 def _mirrored(pixels: Pixels) -> Pixels:
     # Several times faster than copying the view pixels[:, ::-1], which NumPy does a pixel at a time.
     height, width, channels = pixels.shape
@@ -72,6 +82,10 @@ def simd_library() -> ModuleType | None:
 
 
 def _with_simd(simd: ModuleType, pixels: Pixels, window: Window, size: Size) -> Pixels:
+    # The library copies its input, so the rows out of reach are cut off first.
+    first = max(0, int(window.top) - _reach(window, size))
+    pixels = pixels[first : math.ceil(window.bottom) + _reach(window, size)]
+    window = Window(window.left, window.top - first, window.right, window.bottom - first)
     height, width, channels = pixels.shape
     kind = simd.PixelType[{1: "U8", 3: "U8x3", 4: "U8x4"}[channels]]
     crop = simd.CropBox(window.left, window.top, _span(window.left, window.right), _span(window.top, window.bottom))

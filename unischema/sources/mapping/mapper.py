@@ -1,5 +1,6 @@
 """Applies a source's `transform` and `fields` to its samples."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,8 @@ from unischema.sources.mapping.pictures import BoxEncoder, Move, PictureEncoder,
 from unischema.sources.mapping.rules import Rule, can_hold_pixels, parse_rules
 from unischema.sources.mapping.transform import Transform
 from unischema.sources.mapping.values import ClassIds, ValueParser
+
+_LABEL_LENGTH = 32
 
 
 class Mapper:
@@ -102,6 +105,9 @@ class _FieldMapper:
         is_linked = rule.follows or any(other.follows == field.name for other in rules.values())
         self._always_picture = bool(is_linked or rule.resizes or isinstance(field.codec, CompressedImageCodec))
         self._is_mask = rule.follows is not None and not rule.box
+        # The same few labels come again and again, so each is parsed once.
+        self._is_label = not field.shape and field.array_dtype.kind in "biu"
+        self._label_cell = functools.lru_cache(maxsize=1 << 15)(self._cell)
 
     def encode(self, entries: Entries, led: Move | None) -> tuple[Any, Move | None, bool]:
         field = self.rule.field
@@ -111,15 +117,16 @@ class _FieldMapper:
                 raise entries.missing(self.rule.origins)
             return None, None, False
         try:
+            if self._is_label and type(value) in (bytes, str) and len(value) <= _LABEL_LENGTH:
+                return self._label_cell(value, name), None, False
             if self._picture and (self._always_picture or _is_image(value)):
                 return self._picture(value, name, led)
-            return (
-                field.encode(value if isinstance(value, Encoded) else self._parse(value, name)),
-                None,
-                False,
-            )
+            return self._cell(value, name), None, False
         except DataError as error:
             raise DataError(error.reason if name == field.name else f"{name}: {error.reason}") from None
+
+    def _cell(self, value: Any, name: str) -> Any:
+        return self.rule.field.encode(value if isinstance(value, Encoded) else self._parse(value, name))
 
     def ready_column(self, batch: SampleBatch) -> Any:
         """The batch's column for this field, if its codec can take it as it is."""

@@ -1,5 +1,6 @@
 """From an entry to the cell of an image, or of a mask or boxes that follow one."""
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.images import colors, geometry, header, pillow, resample
 from unischema.schema.images.exif import TURNS, UPRIGHT, Turn
 from unischema.schema.images.geometry import Placement, Size
-from unischema.schema.images.raster import Header, Pixels, Raster
+from unischema.schema.images.raster import Header, Need, Pixels, Raster
 from unischema.schema.values import cast_array, fits_shape, with_shape
 from unischema.sources.base import Source
 from unischema.sources.mapping import contents
@@ -52,11 +53,10 @@ class PictureEncoder:
         self._is_mask = leader is not None and not is_jpeg(field)
         self._indices = rule.palette == "indices" and not is_jpeg(field)
         self._parse = ValueParser(field, limits)
+        self._judge = functools.lru_cache(maxsize=1024)(self._judge_header)
 
     def __call__(self, value: Any, name: str, led: Move | None = None) -> Picture:
-        if isinstance(value, bytes) and (
-            header.format_of(value) or (self._codec and not contents.is_array_file(value))
-        ):
+        if isinstance(value, bytes) and (not contents.is_array_file(value) if self._codec else header.format_of(value)):
             return self._from_file(value, led)
         if isinstance(value, Encoded):
             return self._from_cell(value.cell, name, led)
@@ -76,6 +76,15 @@ class PictureEncoder:
 
     def _from_file(self, data: bytes, led: Move | None) -> Picture:
         head = header.probe(data)
+        move, fits = self._judge(head, led)
+        if fits and header.is_flawless(data, head):
+            return Picture(data, move)
+        reduction = move.placement.reduction(_HEADROOM) if self._is_smooth(palette=False) else 1
+        raster, reduction = header.load(data, head, Need(reduction))
+        return self._from_raster(raster, move, reduction)._replace(converted=True)
+
+    def _judge_header(self, head: Header, led: Move | None) -> tuple[Move, bool]:
+        """What has to be done to such a file, and whether it can be stored as it is."""
         self._check_size(head.height, head.width)
         if head.dtype == "uint16" and self._field.array_dtype.itemsize == 1:
             raise DataError(
@@ -83,11 +92,7 @@ class PictureEncoder:
                 "Use a uint16 field with the codec png, or scale it in a `transform`."
             )
         move = self._move((head.height, head.width), head.orientation, led)
-        if self._fits(head) and not move.changes_pixels and header.is_flawless(data, head):
-            return Picture(data, move)
-        reduction = move.placement.reduction(_HEADROOM) if self._is_smooth(palette=False) else 1
-        raster, reduction = header.load(data, head, reduction)
-        return self._from_raster(raster, move, reduction)._replace(converted=True)
+        return move, self._fits(head) and not move.changes_pixels
 
     def _from_cell(self, cell: Any, name: str, led: Move | None) -> Picture:
         moves = led.changes_pixels if led else (self._leader or self._rule).resizes
