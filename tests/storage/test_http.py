@@ -1,10 +1,12 @@
 import base64
 import gzip
 import random
+import ssl
 
 import pytest
 
 import unischema
+from tests.support.services.process import run
 from tests.support.services.web import WebServer
 from unischema.errors import NotFoundError, StorageError, UsageError
 from unischema.storage import Storage
@@ -94,9 +96,7 @@ def test_credentials_reach_their_own_server_only(web, url, tmp_path):
     with WebServer(tmp_path) as other:
         web.redirects = {"/near": "/d%C3%A4t%C3%A4%201", "/far": f"{other.url}/d%C3%A4t%C3%A4%201"}
         assert storage.read(f"{web.url}/near", 5, 9) == storage.read(f"{web.url}/far", 5, 9) == DATA[5:9]
-    assert [(headers["Authorization"], headers["Range"]) for _, headers in other.requests] == [
-        (None, "bytes=5-8")
-    ]
+    assert [(headers["Authorization"], headers["Range"]) for _, headers in other.requests] == [(None, "bytes=5-8")]
 
 
 def test_writing_and_listing_are_refused(web, url):
@@ -104,3 +104,22 @@ def test_writing_and_listing_are_refused(web, url):
         Storage().write(url, b"")
     with pytest.raises(UsageError, match="http URLs can't list folders"):
         Storage().children(web.url)
+
+
+def test_https_checks_the_certificate(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    run(
+        *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"),
+        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    (tmp_path / "file").write_bytes(DATA)
+    web = WebServer(tmp_path)
+    web.socket = context.wrap_socket(web.socket, server_side=True)
+    with web:
+        url = f"https://127.0.0.1:{web.port}/file"
+        with pytest.raises(StorageError, match="certificate verify failed"):
+            Storage().read(url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert Storage().read(url, 5, 200_000) == DATA[5:200_000]

@@ -41,12 +41,8 @@ def test_listings_are_paged_fresh_and_skip_folder_markers(server, monkeypatch):
     assert storage.children(bucket) == []
     for key in ("a", "b/1", "b/2", "c", "d/", "e/1"):
         server.client.put_object(Bucket=bucket[5:], Key=key, Body=b"")
-    assert [info.url for info in storage.walk(bucket)] == [
-        f"{bucket}/{key}" for key in ("a", "b/1", "b/2", "c", "e/1")
-    ]
-    assert {info.url[-1]: info.is_dir for info in storage.children(bucket)} == {
-        name: name in "bde" for name in "abcde"
-    }
+    assert [info.url for info in storage.walk(bucket)] == [f"{bucket}/{key}" for key in ("a", "b/1", "b/2", "c", "e/1")]
+    assert {info.url[-1]: info.is_dir for info in storage.children(bucket)} == {name: name in "bde" for name in "abcde"}
 
 
 def test_a_missing_bucket_is_not_an_empty_folder(server):
@@ -57,9 +53,7 @@ def test_a_missing_bucket_is_not_an_empty_folder(server):
 
 
 @pytest.mark.minio
-@pytest.mark.parametrize(
-    ("option", "code"), [("key", "InvalidAccessKeyId"), ("secret", "SignatureDoesNotMatch")]
-)
+@pytest.mark.parametrize(("option", "code"), [("key", "InvalidAccessKeyId"), ("secret", "SignatureDoesNotMatch")])
 def test_refused_credentials_are_named_and_never_shown(minio, option, code):
     storage, url = Storage(minio.options | {option: "a-wrong-value"}), f"{minio.new_bucket()}/file"
     for call in (storage.exists, storage.read, storage.children, lambda url: storage.write(url, b"x")):
@@ -82,9 +76,7 @@ def test_a_creator_whose_reply_is_lost_still_knows_it_won(minio, minio_proxy):
 
 def test_a_store_that_ignores_the_condition_is_found_out(moto, monkeypatch):
     call = s3.S3Backend.call
-    monkeypatch.setattr(
-        s3.S3Backend, "call", lambda self, name, IfNoneMatch=None, **rest: call(self, name, **rest)
-    )
+    monkeypatch.setattr(s3.S3Backend, "call", lambda self, name, IfNoneMatch=None, **rest: call(self, name, **rest))
     storage, bucket = Storage(moto.options), moto.new_bucket()
     assert not storage.has_exclusive_create(bucket)
     assert [storage.create_if_absent(f"{bucket}/file", data) for data in (b"1", b"2")] == [True, False]
@@ -95,9 +87,7 @@ def test_a_range_costs_one_request_and_its_own_bytes(moto):
     url = f"{moto.new_bucket()}/file"
     Storage(moto.options).write(url, bytes(MIB))
     with CountingProxy(moto.port) as proxy:
-        assert Storage(moto.options | {"endpoint_url": proxy.endpoint}).read(url, 1000, 51_000) == bytes(
-            50_000
-        )
+        assert Storage(moto.options | {"endpoint_url": proxy.endpoint}).read(url, 1000, 51_000) == bytes(50_000)
     assert proxy.requests == [("GET", url[4:])]
     assert 50_000 < proxy.bytes_down < 52_000
 
@@ -128,6 +118,16 @@ def test_wrong_options_and_urls_are_refused(moto):
         Storage(moto.options).read("s3://key:hidden@bucket/file")
     assert "hidden" not in str(caught.value)
     with pytest.raises(UsageError, match="encryption method for S3 can't be 'CSE-KMS'"):
-        Storage(moto.options | s3_options({"fs.s3a.encryption.algorithm": "CSE-KMS"})).read(
-            "s3://bucket/file"
-        )
+        Storage(moto.options | s3_options({"fs.s3a.encryption.algorithm": "CSE-KMS"})).read("s3://bucket/file")
+
+
+@pytest.mark.minio
+def test_a_profile_beats_hadoops_keys(minio, tmp_path, monkeypatch):
+    keys = f"aws_access_key_id = {minio.options['key']}\naws_secret_access_key = {minio.options['secret']}"
+    (tmp_path / "credentials").write_text(f"[ingest]\n{keys}\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    bucket = minio.new_bucket()
+    hadoop = s3_options({"fs.s3a.endpoint": minio.endpoint, "fs.s3a.access.key": "a", "fs.s3a.secret.key": "wrong"})
+    with pytest.raises(StorageError, match="InvalidAccessKeyId"):
+        Storage(hadoop).children(bucket)
+    assert Storage(hadoop | {"profile": "ingest"}).create_if_absent(f"{bucket}/file", b"x")

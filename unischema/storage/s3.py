@@ -5,6 +5,7 @@ layer caches listings, takes `*` in a name for a glob, and overwrites on an excl
 """
 
 import contextlib
+import functools
 import inspect
 import io
 import os
@@ -41,6 +42,8 @@ class S3Backend(Backend):
         known = [*inspect.signature(s3fs.S3FileSystem.__init__).parameters.keys() - {"self", "kwargs"}]
         known += ["profile", "use_listings_cache", "skip_instance_cache"]
         check_keys(chosen, sorted(known), "storage_options for s3")
+        if not chosen.get("session"):
+            chosen["session"] = _new_session(chosen.pop("profile", None))
         self._fs = s3fs.S3FileSystem(**chosen | {"use_listings_cache": False, "skip_instance_cache": True})
         self._fs.retries = 1  # botocore below and `Storage` above both retry already
         self._endpoint = self._fs.connect().meta.endpoint_url
@@ -234,9 +237,7 @@ class _Upload(io.RawIOBase):
         if self._buffer:
             self.add_part("upload_part", Body=bytes(self._buffer))
         parts = {"Parts": self._parts}
-        self._call(
-            "complete_multipart_upload", Key=self._key, UploadId=self._upload_id, MultipartUpload=parts
-        )
+        self._call("complete_multipart_upload", Key=self._key, UploadId=self._upload_id, MultipartUpload=parts)
         self._upload_id = None
 
     def close(self) -> None:
@@ -265,6 +266,22 @@ def _client_options(bucket: str, options: Mapping[str, Any]) -> dict[str, Any]:
     if "AWS_MAX_ATTEMPTS" not in os.environ:
         chosen["config_kwargs"].setdefault("retries", {"mode": "standard", "total_max_attempts": 3})
     return chosen
+
+
+def _new_session(profile: str | None) -> Any:
+    from aiobotocore.session import AioSession
+
+    session = AioSession(profile=profile)
+    session.register_component("data_loader", _service_models())
+    return session
+
+
+@functools.cache
+def _service_models() -> Any:
+    """Every task makes a client, and parsing botocore's description of S3 is most of that work."""
+    from botocore.loaders import create_loader
+
+    return create_loader(os.environ.get("AWS_DATA_PATH"))
 
 
 def _key(url: str) -> str:
