@@ -27,9 +27,7 @@ def age(dataset, names, days):
 def backdate(dataset, version, days):
     folder = open_folder(dataset, None)
     manifest = folder.read_manifest(version)
-    earlier = dataclasses.replace(
-        manifest, time=datetime.datetime.now(datetime.UTC) - datetime.timedelta(days)
-    )
+    earlier = dataclasses.replace(manifest, time=datetime.datetime.now(datetime.UTC) - datetime.timedelta(days))
     folder.storage.write(folder.manifest_url(version), earlier.to_bytes())
 
 
@@ -61,7 +59,7 @@ def test_retention_counts_from_the_commit_that_dropped_a_part(dataset, shards):
         tag(dataset, "late", 2)
 
 
-@on_stores("local", "moto", "hdfs")
+@on_stores("local", "minio", "hdfs")
 def test_a_tag_names_a_version_and_keeps_its_parts(place, shards):
     url, options = place
     on_store = {"storage_options": options}

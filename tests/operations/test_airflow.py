@@ -22,7 +22,8 @@ from unischema.adapters.airflow import MaterializeOperator
 
 job, result = sys.argv[1], pathlib.Path(sys.argv[2])
 report = {"outcomes": []}
-for stored in ({"status": "committed"}, {"status": "failed", "exit_code": 4}, {"status": "failed", "exit_code": 3}, None):
+failures = [{"status": "failed", "exit_code": code} for code in (4, 3)]
+for stored in ({"status": "committed"}, *failures, None):
     def submit(hook, application):
         command = report["command"] = hook._build_spark_submit_command(application)
         report["shipped"] = zipfile.ZipFile(command[command.index("--py-files") + 1]).namelist()

@@ -8,7 +8,7 @@ import pytest
 from tests.support.faults import Crash, Fault
 from tests.support.shards import assert_holds, read_rows, rows_of, run_job
 from unischema.dataset import commit
-from unischema.errors import NotFoundError, StorageError
+from unischema.errors import CommitUnknownError, NotFoundError, StorageError
 from unischema.maintain import history, repair, vacuum
 from unischema.storage import Storage, store
 
@@ -63,15 +63,11 @@ def break_every_call(shards, root, mode, kind, storage_options=None, **options):
             assert len(history(url, storage_options=storage_options)) == 1 + bool(before)
         if not fault.struck:
             break
-    assert seen == {(True, False), (True, True), (False, True)}, (
-        "faults must fall on both sides of the commit"
-    )
+    assert seen == {(True, False), (True, True), (False, True)}, "faults must fall on both sides of the commit"
 
 
 @pytest.mark.parametrize("mode", JOBS)
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=() if k == "crash" else pytest.mark.slow) for k in KINDS]
-)
+@pytest.mark.parametrize("kind", [pytest.param(k, marks=() if k == "crash" else pytest.mark.slow) for k in KINDS])
 def test_a_fault_at_any_call_to_a_disk(shards, tmp_path, mode, kind):
     break_every_call(shards, tmp_path, mode, kind)
 
@@ -91,3 +87,21 @@ def test_a_fault_at_any_change_on_s3(shards, minio, monkeypatch, mode, kind):
     backends["s3"] = Storage(minio.options).backend(bucket)
     monkeypatch.setattr(store, "backend_for", lambda url, *rest: backends.get(url[:2]) or find(url, *rest))
     break_every_call(shards, bucket, mode, kind, minio.options)
+
+
+def test_a_commit_whose_outcome_cannot_be_read_deletes_nothing(shards, tmp_path):
+    create = Storage.create_if_absent
+
+    def commit_and_lose_the_store(storage, url, data):
+        create(storage, url, data)
+        patch.setattr(Storage, "read", unreachable)
+        unreachable()
+
+    def unreachable(*_):
+        raise StorageError("The store is unreachable.")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(CommitUnknownError, match="may or may not"):
+        patch.setattr(Storage, "create_if_absent", commit_and_lose_the_store)
+        run_job(shards, [0, 1], tmp_path, "append")
+    assert run_job(shards, [0, 1], tmp_path, "append").status == "unchanged"
+    assert_holds(tmp_path, [0, 1])

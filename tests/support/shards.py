@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +42,7 @@ output:
 
 def rows_of(numbers):
     """The sorted (key, text, label) rows of these shards."""
-    return sorted(
-        (f"{n:03d}-{row}", f"text {n * 7919 + row}", (n + row) % 4) for n in numbers for row in range(ROWS)
-    )
+    return sorted((f"{n:03d}-{row}", f"text {n * 7919 + row}", (n + row) % 4) for n in numbers for row in range(ROWS))
 
 
 def write_shards(folder, numbers, options=None):
@@ -68,7 +67,8 @@ def write_job(path, source, output, transform="null"):
 
 def run_job(shards, numbers, url, mode="create", **options):
     source = TarSource([f"{shards}/{number:03d}.tar" for number in numbers], fields=FIELDS)
-    return materialize(source, SCHEMA, url, mode=mode, engine="local", workers=1, row_group_rows=3, **options)
+    with mock.patch("unischema.sources.tar._GROUP_TARS", 1):  # a split and a part for each shard, as for large ones
+        return materialize(source, SCHEMA, url, mode=mode, engine="local", workers=1, row_group_rows=3, **options)
 
 
 def read_rows(url, options=None, version=None):
@@ -82,9 +82,7 @@ def folder_rows(url, options=None):
     """The sorted rows of every *.parquet below a folder, as an engine that knows no manifest sees them."""
     storage = Storage(options)
     files = [file.url for file in storage.walk(urls.normalize(url)) if file.url.endswith(".parquet")]
-    return sorted(
-        row for file in files for row in _tuples(pq.ParquetFile(pa.BufferReader(storage.read(file))).read())
-    )
+    return sorted(row for file in files for row in _tuples(pq.ParquetFile(pa.BufferReader(storage.read(file))).read()))
 
 
 def assert_holds(url, numbers, options=None):
