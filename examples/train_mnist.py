@@ -77,7 +77,7 @@ def main() -> None:
         print(f"Training on {train.num_rows:,} digits from {url}")
         model = build_model()
         progress = ProgressLines(arguments.log_interval)
-        model.fit(images_and_digits(train), epochs=arguments.epochs, callbacks=[progress], verbose=0)
+        model.fit(images_and_digits(train), epochs=arguments.epochs, shuffle=False, callbacks=[progress], verbose=0)
         _, accuracy = model.evaluate(images_and_digits(test), verbose=0)
         print(f"Test accuracy: {accuracy:.4f} on {test.num_rows:,} digits")
 

@@ -17,7 +17,7 @@ from unischema.schema.values import cast_scalar
 Array = NDArray[Any]
 
 _WIDER = {"uint16": np.int32, "uint32": np.int64}
-_NANOSECOND = np.timedelta64(1, "ns")
+_NANOSECONDS = np.dtype("datetime64[ns]")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class PlainField:
         padded = aligned_empty((len(cells), *np.max([cell.shape for cell in cells], axis=0)), self.dtype)
         padded[...] = self._cast(np.array(self.pad_value, self.field.array_dtype))
         for row, cell in enumerate(cells):
-            padded[(row, *map(slice, cell.shape))] = cell
+            padded[row][tuple(slice(size) for size in cell.shape)] = cell
         return padded
 
     def _require_fill(self) -> None:
@@ -69,7 +69,8 @@ class PlainField:
         if array.dtype.kind != "M":
             return array.astype(self.dtype, copy=False)
         # NumPy's own cast may wrap around silently.
-        limit = np.iinfo(np.int64).max // int(np.timedelta64(1, np.datetime_data(array.dtype)) / _NANOSECOND)
+        tick = np.ones((), np.int64).view(array.dtype).astype(_NANOSECONDS).view(np.int64)
+        limit = np.iinfo(np.int64).max // int(tick)
         counts = array.view(np.int64)
         outside = ((counts > limit) | (counts < -limit)) & ~np.isnat(array)
         if outside.any():
@@ -78,7 +79,7 @@ class PlainField:
                 "Convert the field in a TransformSpec.",
                 field=self.field.name,
             )
-        return array.astype("datetime64[ns]").view(np.int64)
+        return array.astype(_NANOSECONDS).view(np.int64)
 
 
 def plain_fields(fields: Sequence[UnischemaField], null_fill: Any, pad_value: Any) -> list[PlainField]:

@@ -4,7 +4,7 @@ import decimal
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +16,14 @@ from unischema.schema.values import Shape
 
 tf: Any = require("tensorflow", "tf", "Feeding TensorFlow")
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+def unconverted(function: F) -> F:
+    """Keeps AutoGraph from rewriting a function and all that it calls, the reader included."""
+    return cast(F, tf.autograph.experimental.do_not_convert(function))
 
 
 class Dense:

@@ -3,11 +3,14 @@
 import itertools
 import math
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
+
 from unischema.adapters.arrays import Array
-from unischema.adapters.tensorflow.columns import Crossing, tf
+from unischema.adapters.tensorflow.columns import Crossing, tf, unconverted
 from unischema.errors import UsageError
 from unischema.read.stream import Chunk, Stream
 
@@ -32,19 +35,29 @@ def make_dataset(
     feed = _Feed(reader, crossing)
     leading = (None,) * feed.grouped + crossing.batch_shape * reader.batched_output
 
-    # The generator only ties a pass's life to its iterator's: arrays that it yielded would be copied.
-    tickets = tf.data.Dataset.from_generator(feed.tickets, output_signature=tf.TensorSpec((), tf.int64))
+    @unconverted
+    def open_pass(_: Any) -> Any:
+        return tf.ensure_shape(tf.numpy_function(feed.open_pass, [], tf.int64), (1,))
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    @unconverted
+    def has_next(ticket: Any) -> Any:
+        return tf.ensure_shape(tf.numpy_function(feed.has_next, [ticket], tf.bool), ())
+
+    @unconverted
+    def once_a_piece(ticket: Any) -> Any:
+        return tf.data.Dataset.from_tensors(ticket).repeat().take_while(has_next)
+
+    @unconverted
     def receive(ticket: Any) -> Any:
         built = crossing.receive(feed.collect, [ticket], leading)
         return tuple(built) if feed.flattened else reader.assemble(built)
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    @unconverted
     def finish_row(*built: Any) -> Any:
         return reader.assemble(crossing.finish_row(built))
 
-    dataset = tickets.map(receive)
+    # Not from_generator: it copies arrays, and newer releases have it retune malloc, which slows the whole process.
+    dataset = tf.data.Dataset.from_tensors(0).map(open_pass).flat_map(once_a_piece).map(receive)
     if feed.grouped:
         dataset = dataset.unbatch()
     if feed.flattened:
@@ -59,11 +72,12 @@ def make_dataset(
 
 
 class _Feed:
-    """The Python end of a dataset. Each of its iterators runs `tickets`, and trades each ticket for arrays."""
+    """The Python end of a dataset. Each of its iterators opens a pass, and shows the ticket at every call."""
 
     def __init__(self, reader: Stream, crossing: Crossing) -> None:
         self._reader = reader
         self._crossing = crossing
+        self._passes: dict[int, Iterator[list[Array]]] = {}
         self._waiting: dict[int, list[Array]] = {}
         self._tickets = itertools.count()
         self._finished_passes = 0
@@ -73,26 +87,40 @@ class _Feed:
         self.grouped = not reader.batched_output or (fixed and _batch_bytes(reader) < _SMALL_ITEM_BYTES)
         self.cardinality = _cardinality(reader)
 
-    def tickets(self) -> Iterator[int]:
-        ticket = next(self._tickets)
-        try:
-            with self._reader.open_pass(chunk_bytes=_GROUP_BYTES if self.grouped else 1) as reading:
-                self._check_start(reading.items)
-                for chunk in reading:
-                    pieces = self._pieces(chunk)
-                    for piece in pieces:
-                        self._waiting[ticket] = piece
-                        # Keras never asks past the last item, so this can't wait for the loop's end.
-                        if chunk.last and piece is pieces[-1]:
-                            reading.commit()
-                            self._finished_passes += 1
-                            self._starts_here = 0
-                        yield ticket
-        finally:
-            self._waiting.pop(ticket, None)
+    def open_pass(self) -> Array:
+        """The iterator holds the ticket's own memory, as it is aligned, so the pass ends when the iterator does."""
+        number = next(self._tickets)
+        memory = np.full(8, number, np.int64)
+        self._passes[number] = self._read_pass()
+        weakref.finalize(memory, self._forget, number).atexit = False
+        return memory[-memory.ctypes.data % 64 // memory.itemsize :][:1]
 
-    def collect(self, ticket: Any) -> list[Array]:
-        return self._waiting.pop(int(ticket))
+    def has_next(self, ticket: Array) -> bool:
+        number = int(ticket[0])
+        piece = next(self._passes[number], None)
+        if piece is not None:
+            self._waiting[number] = piece
+        return piece is not None
+
+    def collect(self, ticket: Array) -> list[Array]:
+        return self._waiting.pop(int(ticket[0]))
+
+    def _forget(self, number: int) -> None:
+        self._passes.pop(number)
+        self._waiting.pop(number, None)
+
+    def _read_pass(self) -> Iterator[list[Array]]:
+        with self._reader.open_pass(chunk_bytes=_GROUP_BYTES if self.grouped else 1) as reading:
+            self._check_start(reading.items)
+            for chunk in reading:
+                *pieces, final = self._pieces(chunk)
+                yield from pieces
+                # Keras never asks past the last item, so this can't wait for the loop's end.
+                if chunk.last:
+                    reading.commit()
+                    self._finished_passes += 1
+                    self._starts_here = 0
+                yield final
 
     def _pieces(self, chunk: Chunk) -> list[list[Array]]:
         """Groups of equal items. A short batch is a group of its own, and so is the last item of a pass."""

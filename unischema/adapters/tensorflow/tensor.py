@@ -8,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 
 from unischema.adapters.arrays import Array
-from unischema.adapters.tensorflow.columns import Crossing, tf
+from unischema.adapters.tensorflow.columns import Crossing, tf, unconverted
 from unischema.errors import UsageError
 from unischema.options import check_count
 from unischema.read.stream import Stream
 from unischema.schema import UnischemaField
 
 
+@unconverted
 def make_tensor(
     reader: Stream,
     shuffling_queue_capacity: int = 0,
