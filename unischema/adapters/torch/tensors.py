@@ -1,0 +1,79 @@
+"""From a reader's batches to dictionaries of torch tensors."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from unischema.adapters.arrays import Array, PlainField, check_padding, plain_fields
+from unischema.errors import UsageError
+from unischema.options import check_choice, require
+from unischema.read.stream import Stream
+
+torch: Any = require("torch", "torch", "Feeding PyTorch")
+
+# As in pycarbon's loader, whose users' models expect these.
+_PROMOTED = {"int8": np.int16, "bool": np.uint8}
+
+
+class Converter:
+    """Numbers become tensors that share the reader's memory. Text and decimals become lists."""
+
+    def __init__(self, reader: Stream, variable_shapes: str, null_fill: Any, pad_value: Any) -> None:
+        if not isinstance(reader, Stream):
+            raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
+        check_choice(variable_shapes, ("list", "padded"), "variable_shapes")
+        check_padding(variable_shapes, pad_value)
+        self._reader = reader
+        self._padded = variable_shapes == "padded"
+        self._fields = plain_fields(reader.fields, null_fill, pad_value)
+
+    def batch(self, columns: Sequence[Array]) -> dict[Any, Any]:
+        return self._named([_to_torch(values) for values in self._plain(columns)])
+
+    def rows(self, columns: Sequence[Array], *, as_numpy: bool = False) -> list[dict[Any, Any]]:
+        values = [plain if as_numpy else _to_torch(plain) for plain in self._plain(columns)]
+        return [self._named(row) for row in zip(*values, strict=True)]
+
+    def _plain(self, columns: Sequence[Array]) -> list[Any]:
+        return [self._column(plain, column) for plain, column in zip(self._fields, columns, strict=True)]
+
+    def _column(self, plain: PlainField, column: Array) -> Array | list[Array]:
+        if plain.field.is_fixed_shape:
+            return _promoted(plain.dense(column))
+        if self._padded:
+            return _promoted(plain.padded(column))
+        return [_promoted(cell) for cell in plain.cells(column)]
+
+    def _named(self, values: Sequence[Any]) -> dict[Any, Any]:
+        item = self._reader.assemble(values)
+        if isinstance(item, Mapping):
+            return {offset: step._asdict() for offset, step in item.items()}
+        return {plain.field.name: value for plain, value in zip(self._fields, values, strict=True)}
+
+
+def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
+    """torch's `default_collate`, except that decimals and text stay lists."""
+    first = batch[0]
+    if isinstance(first, Decimal | str | bytes):
+        return list(batch)
+    if isinstance(first, np.ndarray) and first.dtype.hasobject:
+        return [array.tolist() for array in batch]
+    if isinstance(first, np.number):  # torch's own way fails on uint64
+        return torch.from_numpy(np.array(batch))
+    if isinstance(first, Mapping):
+        return {key: decimal_friendly_collate([row[key] for row in batch]) for key in first}
+    return torch.utils.data.default_collate(batch)
+
+
+def _promoted(array: Array) -> Array:
+    return array.astype(_PROMOTED.get(array.dtype.name, array.dtype), copy=False)
+
+
+def _to_torch(values: Array | list[Array]) -> Any:
+    if isinstance(values, list):
+        return [_to_torch(cell) for cell in values]
+    if values.dtype.hasobject:
+        return values.tolist()
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
