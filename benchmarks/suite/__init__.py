@@ -1,0 +1,1 @@
+"""The speed of unischema beside its peers. Start it with benchmarks/run.sh."""

@@ -1,0 +1,79 @@
+"""Making the raw files: Fashion-MNIST, crops of scikit-image's photos in tar shards, and a wide table."""
+
+import gzip
+import io
+import os
+import random
+import struct
+import tarfile
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from benchmarks.suite import raw
+from benchmarks.suite.timing import CLASSES, Work
+
+# Only photos that ship inside the package: its loader functions would download the others.
+_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png", "rocket.jpg")
+_ORDINARY_SIZES = ((500, 375), (500, 375), (375, 500), (500, 333), (333, 500), (480, 360), (640, 480))
+
+
+def build(work: Work) -> None:
+    {"digits": _digits, "digits-x10": _digits, "table": _table}.get(work.name, _photos)(work)
+
+
+def _digits(work: Work) -> None:
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    if not folder.is_dir():
+        raise SystemExit(
+            f"Fashion-MNIST is not in {folder}. Install Debian's dataset-fashion-mnist, or set FASHION_MNIST to "
+            "a folder with its gzipped IDX files."
+        )
+    images, labels = raw.read_digits(folder)
+    # The small split is for warming writers up.
+    for split, rows in (("train", work.rows), ("t10k", 200)):
+        chosen = np.arange(rows) % len(images)
+        for name, values in (("images-idx3", images[chosen]), ("labels-idx1", labels[chosen])):
+            header = struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape)
+            (work.inputs / f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(header + values.tobytes(), 6))
+
+
+def _photos(work: Work) -> None:
+    package = metadata.distribution("scikit-image")
+    originals = [Image.open(package.locate_file(f"skimage/data/{name}")).convert("RGB") for name in _PHOTOS]
+    draw = random.Random(0)
+    (work.inputs / "warm-up").mkdir()
+    parts = np.array_split(np.arange(work.rows), raw.SHARDS)
+    shards = {f"{number:03d}.tar": rows for number, rows in enumerate(parts)}
+    shards |= {"warm-up/000.tar": range(8), "warm-up/001.tar": range(8, 16)}
+    for name, rows in shards.items():
+        with tarfile.open(work.inputs / name, "w") as archive:
+            for row in rows:
+                size = draw.choice(_ORDINARY_SIZES) if work.name == "ordinary" else (256, 256)
+                file, photo = io.BytesIO(), _crop(draw.choice(originals), size, draw)
+                if work.name == "png":
+                    photo.save(file, "PNG")
+                else:
+                    photo.save(file, "JPEG", quality=90)
+                raw.add_member(archive, f"{row:07d}.{'png' if work.name == 'png' else 'jpg'}", file.getvalue())
+                raw.add_member(archive, f"{row:07d}.cls", b"%d" % (row * CLASSES // work.rows))
+
+
+def _crop(photo: Image.Image, size: tuple[int, int], draw: random.Random) -> Image.Image:
+    """A random window, enlarged only if the photo is too small for it."""
+    scale = min(1, photo.width / size[0], photo.height / size[1])
+    width, height = int(size[0] * scale), int(size[1] * scale)
+    left, top = draw.randint(0, photo.width - width), draw.randint(0, photo.height - height)
+    return photo.crop((left, top, left + width, top + height)).resize(size, Image.Resampling.BILINEAR)
+
+
+def _table(work: Work) -> None:
+    values = np.random.default_rng(0).standard_normal((raw.TABLE_COLUMNS - 1, work.rows), np.float32)
+    columns = {"idx": np.arange(work.rows), **{f"c{number:03d}": column for number, column in enumerate(values)}}
+    schema = pa.schema([pa.field(name, pa.from_numpy_dtype(c.dtype), False) for name, c in columns.items()])
+    table = pa.table(columns, schema)
+    pq.write_table(table, work.inputs / "table.parquet", row_group_size=10_000, use_dictionary=False)

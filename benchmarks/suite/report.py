@@ -1,0 +1,101 @@
+"""Saved runs, as Markdown tables and a chart."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from benchmarks.suite.cases import CASES, RATE, Case
+
+Runs = dict[str, list[dict[str, Any]]]
+"""A case's runs, by the label of the entry."""
+
+
+def median(runs: list[dict[str, Any]], figure: str = "value") -> float | None:
+    values = [run[figure] for run in runs if figure in run]
+    return statistics.median(values) if values else None
+
+
+def _measured(results: dict[str, Runs]) -> list[tuple[Case, Runs]]:
+    return [(case, results[case.name]) for case in CASES if case.name in results]
+
+
+def _number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def goals_table(results: dict[str, Runs]) -> str:
+    rows = [_goal_row(case, runs) for case, runs in _measured(results) if case.goal]
+    return _table(["Work", "unischema", "Compared with", "Result", "Must reach", "Aim", "Reached"], rows)
+
+
+def _goal_row(case: Case, runs: Runs) -> list[str]:
+    goal, medians = case.goal, {label: median(each) for label, each in runs.items()}
+    needed = medians if goal.against is None else (case.entries[0].label, goal.against)
+    if any(medians.get(label) is None for label in needed):
+        return [case.title, "", "", "", "", "", "failed"]
+    if goal.against is None:
+        ours = result = max(medians.values())
+        compared, must, aim = "", result <= goal.must, result <= goal.aim
+        shown = [f"{_number(value)} {case.unit}" for value in (result, goal.must, goal.aim)]
+    else:
+        ours, other = medians[case.entries[0].label], medians[goal.against]
+        result, compared = ours / other, f"{goal.against}, {_number(other)}"
+        must, aim = result >= goal.must, result >= goal.aim
+        shown = [f"{v:.0%}" if goal.must < 1 else f"{_number(v)}x" for v in (result, goal.must, goal.aim)]
+    return [case.title, f"{_number(ours)} {case.unit}", compared, *shown, "aim" if aim else "must" if must else "no"]
+
+
+def details_table(results: dict[str, Runs]) -> str:
+    rows = []
+    for case, runs in _measured(results):
+        first = median(runs[case.entries[0].label])
+        for position, (label, each) in enumerate(runs.items()):
+            title = "" if position else f"{case.title} (`{case.name}`)"
+            if not each:
+                rows.append([title, label, "failed", "", "", "", "", ""])
+                continue
+            value, values = median(each), [run["value"] for run in each]
+            mixing, seconds, peak = (median(each, figure) for figure in ("mixing", "seconds", "peak_mb"))
+            rows.append(
+                [
+                    title,
+                    f"{label} ({each[0]['setting']})" if "setting" in each[0] else label,
+                    f"{_number(value)} {case.unit}",
+                    f"{_number(min(values))} to {_number(max(values))}" if len(set(values)) > 1 else "",
+                    f"{_number(first / value)}x" if position and first else "",
+                    "" if mixing is None else f"{mixing:.0%}",
+                    "" if seconds is None else _number(seconds),
+                    "" if peak is None else _number(peak),
+                ]
+            )
+    return _table(["Work", "Entry", "Median", "Range", "First / this", "Mixing", "Seconds", "Peak MB"], rows)
+
+
+def draw_chart(results: dict[str, Runs], path: Path) -> bool:
+    """A panel for each rate that has a goal. False if none of them was measured."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    panels = [(case, runs) for case, runs in _measured(results) if case.goal and case.unit == RATE]
+    if not panels:
+        return False
+    lines = -(-len(panels) // 2)
+    figure = Figure((11, 1.9 * lines + 0.4), layout="constrained", facecolor="white")
+    figure.suptitle("Rows a second: medians, higher is better", x=0.01, ha="left", fontweight="bold")
+    for position, (case, runs) in enumerate(panels, 1):
+        rates = {label: median(each) for label, each in runs.items() if each}
+        axes = figure.add_subplot(lines, 2, position)
+        colours = ["#1f66c1" if label == "unischema" else "#a9b1ba" for label in rates]
+        bars = axes.barh(list(rates), list(rates.values()), height=0.7, color=colours)
+        axes.bar_label(bars, [_number(rate) for rate in rates.values()], padding=3)
+        axes.set(xticks=[], xlim=(0, 1.2 * max(rates.values(), default=1)), ylim=(max(len(rates), 3) - 0.4, -0.6))
+        axes.set_title(case.title, loc="left", fontsize=11)
+        axes.tick_params(left=False)
+        axes.spines[:].set_visible(False)
+    with rc_context({"svg.hashsalt": "unischema"}):
+        figure.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
+    return True

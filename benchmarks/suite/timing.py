@@ -1,0 +1,80 @@
+"""The stopwatch that every contender is timed with."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+BATCH_SIZE = 128
+CLASSES = 100
+WARM_UP_SHARE = 1 / 6
+
+Figures = dict[str, float]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a contender's function is given."""
+
+    name: str
+    inputs: Path
+    """The raw files of this data set."""
+    stored: Path
+    """The same rows in the contender's format."""
+    scratch: Path
+    rows: int
+    seconds: float
+
+    @property
+    def is_digits(self) -> bool:
+        return self.name.startswith("digits")
+
+
+def time_reading(work: Work, batches: Iterable[tuple[Any, Any]], shape: tuple[int, ...] | None = None) -> Figures:
+    """The steady rate of an endless stream of (values, row numbers) batches, and how well they are mixed.
+
+    Start-up and a warm-up go untimed, so nobody gains by filling a buffer first, or loses by starting processes.
+    """
+    stream = iter(batches)
+    values, _ = next(stream)
+    if shape is not None and tuple(values.shape[1:]) != shape:
+        raise ValueError(f"Expected rows of the shape {shape}, and got a batch of {values.shape}.")
+    _take_for(stream, work.seconds * WARM_UP_SHARE)
+    taken, elapsed = _take_for(stream, work.seconds)
+    numbers = [np.asarray(batch).ravel() for batch in taken]
+    return {"value": sum(map(len, numbers)) / elapsed, "mixing": _mixing(numbers, work.rows)}
+
+
+def _take_for(stream: Any, seconds: float) -> tuple[list[Any], float]:
+    taken, start = [], time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        taken.append(next(stream)[1])
+    return taken, elapsed
+
+
+def _mixing(batches: list[np.ndarray], rows: int) -> float:
+    """Were the rows sorted into classes, how many would a batch hold? 1.0 is a perfect shuffle."""
+    sample = batches[:: max(1, len(batches) // 2000)]
+    found = sum(len(np.unique(batch.astype(np.int64) * CLASSES // rows)) for batch in sample)
+    random = np.random.default_rng(0)
+    perfect = (random.choice(rows, min(len(batch), rows), replace=False) for batch in sample)
+    return found / sum(len(np.unique(batch * CLASSES // rows)) for batch in perfect)
+
+
+def time_writing(rows: int, write: Callable[[], object]) -> Figures:
+    start = time.perf_counter()
+    write()
+    elapsed = time.perf_counter() - start
+    return {"value": rows / elapsed, "seconds": elapsed}
+
+
+def megabytes_on_disk(work: Work) -> Figures:
+    return {"value": sum(file.stat().st_size for file in work.stored.rglob("*") if file.is_file()) / 1e6}
