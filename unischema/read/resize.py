@@ -91,7 +91,7 @@ class Resizer:
                     images = _Images(field, columns.one_chunk(stored[field.name]))
                     places = [placements.of(row, size) for row, size in enumerate(images.sizes)]
                     if field.name in self.fields:
-                        batches[field.name] = images.placed(self.fields[field.name], places, _smooth(group, field))
+                        batches[field.name] = images.placed(self.fields[field.name], places, group)
                 except DataError as error:
                     raise error.at(field=field.name) from None
             for field, box_format in group.boxes:
@@ -170,13 +170,15 @@ class _Images:
                 None if null else array.shape[:2] for array, null in zip(self._arrays, self._nulls, strict=True)
             ]
 
-    def placed(self, output: UnischemaField, places: list[Placement | None], smooth: bool) -> NDArray[Any]:
+    def placed(self, output: UnischemaField, places: list[Placement | None], group: _Group) -> NDArray[Any]:
+        smooth = _smooth(group, self._field)
+        # A random crop is there to disturb pixels, so the last bit of precision is not worth its time.
+        exact = isinstance(group.method, Resize) or not smooth
         batch = output.stored_codec.empty_batch(output, self._column)
         for row, place in enumerate(places):
             if place is not None:
-                pixels, reduction = self._pixels(
-                    row, Need(place.reduction() if smooth else 1, resample.rows_needed(place))
-                )
+                need = Need(place.reduction() if smooth else 1, resample.rows_needed(place), exact)
+                pixels, reduction = self._pixels(row, need)
                 canvas = resample.placed(pixels, place, smooth=smooth, reduction=reduction)
                 canvas = colors.in_shape(canvas, output.shape)
                 batch[row] = canvas if output.is_fixed_shape else canvas.copy()

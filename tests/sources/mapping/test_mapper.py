@@ -204,6 +204,11 @@ def test_paths_that_dont_match_are_rejects(path, message):
         value_of(DOCUMENT, array("int64"), f"x:{path}")
 
 
+def test_an_empty_npy_file_is_not_an_empty_array():
+    with pytest.raises(DataError, match="it is empty"):
+        value_of(b"", array("int64"), "npy", "npy")
+
+
 def test_limits():
     deep = b"[" * 9 + b"1" + b"]" * 9
     assert value_of(deep, "int8", "x:" + "[0]" * 9, max_depth=9) == 1

@@ -49,7 +49,7 @@ def test_what_fits_is_stored_byte_for_byte(name, channels, options, rule):
     assert mapping.mapper.converted == 0
 
 
-@pytest.mark.parametrize("name", ["png", "gif", "webp", "bmp", "tiff", "ppm"])
+@pytest.mark.parametrize("name", ["png", "gif", "webp", "bmp", "tiff", "ppm", "avif"])
 def test_the_content_decides_the_format(name):
     data = saved(photo(), name)
     mapping = Mapping({"jpg": image_field(codec="jpeg", quality=95), "exact": image_field()}, {"exact": "jpg"})
@@ -262,6 +262,19 @@ def test_fits_match_pillow(size, channels):
         "stretch": image.resize(size[::-1], BILINEAR),
     }.items():
         assert distance(stored(saved(image, "png"), {"fit": fit}, shape=shape), expected) <= 2
+
+
+def test_a_pillow_image_is_treated_as_its_file_would_be():
+    data = saved(photo(), "jpeg", 6)
+    assert distance(stored(opened(data).convert("RGB")), stored(data)) == 0
+    with pytest.raises(DataError, match="cut short"):
+        stored(opened(JPEG[:-100]))
+
+
+@pytest.mark.parametrize("data", [b"", b"<html>", JPEG[:-100]], ids=range(3))
+def test_a_field_of_arrays_rejects_broken_images_too(data):
+    with pytest.raises(DataError):
+        stored(data, codec="ndarray", nullable=True)
 
 
 def test_ready_pixels_are_taken_as_arrays_files_and_pillow_images():

@@ -91,10 +91,11 @@ def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, int]:
         rows = head.height if need.rows is None else max(need.rows, _LEAST_TO_REDUCE)
         top = _shortened(data, head, rows) if rows <= head.height - _BLOCK_ROWS else None
         height, width = -(-(rows if top else head.height) // reduction), -(-head.width // reduction)
-        scale = {"min_height": height, "min_width": width} if reduction > 1 else {}
+        options = {"min_height": height, "min_width": width} if reduction > 1 else {}
+        options["fastdct"] = options["fastupsample"] = not need.exact
         pixels = np.empty((height, width, head.channels), np.uint8)
         try:
-            simplejpeg.decode_jpeg(top or data, _COLOR_SPACES[head.channels], buffer=pixels, **scale)
+            pixels = simplejpeg.decode_jpeg(top or data, _COLOR_SPACES[head.channels], buffer=pixels, **options)
         except (ValueError, KeyError) as error:
             # The rows left out draw a warning, which comes only when all the others are decoded.
             if top and _LEFT_OVER.search(str(error)):

@@ -34,6 +34,8 @@ class Need(NamedTuple):
     """How many times smaller it may be: 1, 2, 4 or 8."""
     rows: int | None = None
     """How many rows from the top, at full size; None for all."""
+    exact: bool = True
+    """False allows the quicker DCT and colour upsampling."""
 
 
 EVERYTHING = Need()

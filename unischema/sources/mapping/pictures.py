@@ -10,9 +10,9 @@ from unischema.errors import DataError
 from unischema.schema.codec import Encoded
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.images import colors, geometry, header, pillow, resample
-from unischema.schema.images.exif import TURNS, UPRIGHT, Turn
+from unischema.schema.images.exif import TURNS, UPRIGHT, Turn, orientation
 from unischema.schema.images.geometry import Placement, Size
-from unischema.schema.images.raster import Header, Need, Pixels, Raster
+from unischema.schema.images.raster import Header, Need, Pixels, Raster, damaged
 from unischema.schema.values import cast_array, fits_shape, with_shape
 from unischema.sources.base import Source
 from unischema.sources.mapping import contents
@@ -61,9 +61,7 @@ class PictureEncoder:
         if isinstance(value, Encoded):
             return self._from_cell(value.cell, name, led)
         if is_pillow_image(value):
-            self._check_size(value.height, value.width)
-            raster = pillow.raster_of(value)
-            return self._from_raster(raster, self._move((value.height, value.width), 1, led))
+            return self._from_pillow(value, led)
         if self._codec and isinstance(value, str) and value.strip()[:1] not in ("", "["):
             raise DataError(
                 f"it is the text {value[:80]!r}, not an image. If it is a file's path, the source has to "
@@ -93,6 +91,15 @@ class PictureEncoder:
             )
         move = self._move((head.height, head.width), head.orientation, led)
         return move, self._fits(head) and not move.changes_pixels
+
+    def _from_pillow(self, image: Any, led: Move | None) -> Picture:
+        self._check_size(image.height, image.width)
+        try:
+            image.load()
+        except (OSError, SyntaxError) as error:  # opening it read only the header
+            raise damaged(str(image.format), error) from None
+        move = self._move((image.height, image.width), orientation(image.info.get("exif") or b""), led)
+        return self._from_raster(pillow.raster_of(image), move)
 
     def _from_cell(self, cell: Any, name: str, led: Move | None) -> Picture:
         moves = led.changes_pixels if led else (self._leader or self._rule).resizes
@@ -155,9 +162,9 @@ class PictureEncoder:
                 f"it is {height}x{width}, more than {limit:,} pixels. If that is right, raise max_image_pixels."
             )
 
-    def _move(self, stored: Size, orientation: int, led: Move | None) -> Move:
+    def _move(self, stored: Size, declared: int, led: Move | None) -> Move:
         guide = self._leader or self._rule
-        turn = TURNS[orientation] if guide.exif == "apply" else UPRIGHT
+        turn = TURNS[declared] if guide.exif == "apply" else UPRIGHT
         if led is None:
             placement = guide.placement(turn.size(*stored))
         else:

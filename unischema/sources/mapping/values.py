@@ -19,6 +19,7 @@ from unischema.sources.mapping.literals import parse_literal
 from unischema.text import parse_json
 
 _BETWEEN_NAMES = re.compile(r"[,;|]")
+_NEVER_EMPTY = ("npy", "npz", "jpg", "jpeg", "png")
 _MAX_RANK = 32
 
 
@@ -92,8 +93,12 @@ class ValueParser:
         if contents.has_extension(name, "json", "yaml", "yml") and (field.shape or field.type_name != "str"):
             return contents.document(data, name, self._limits)
         text = contents.text(data)
+        if text.strip():
+            return text
+        if contents.has_extension(name, *_NEVER_EMPTY) or None in field.shape[1:]:
+            raise DataError("it is empty. Write it again, or remove it.")
         # An empty file of labels or boxes lists none; an empty cell is a null.
-        return [] if field.shape and not text.strip() else text
+        return [] if field.shape else text
 
     def _split(self, text: str) -> Any:
         """A JSON list, or else a row a line."""
