@@ -114,7 +114,8 @@ def _statistics(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> tuple[int |
         return nulls, None, None
     try:
         return nulls, _to_json(statistics.min), _to_json(statistics.max)
-    except (OverflowError, ValueError):  # a date beyond Python's years, or text cut inside a character
+    except (OverflowError, ValueError, NotImplementedError):
+        # A date beyond Python's years, text cut inside a character, or Spark's short decimals in pyarrow 14.
         return nulls, None, None
 
 
