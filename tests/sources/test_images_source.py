@@ -72,7 +72,7 @@ def test_odd_names_just_work(tmp_path):
 def test_an_accent_from_macos_is_the_same_class_and_the_same_file(run):
     decomposed = unicodedata.normalize("NFD", "é")
     contents = {f"{decomposed}/{decomposed}.png": 1, "é/b.png": 2, "labels.csv": "file,n\né.png,1\nb.png,2\n"}
-    assert run(contents).rows == [(1, 0, "é"), (2, 0, "é")]
+    assert run(contents, classes=["é"]).rows == [(1, 0, "é"), (2, 0, "é")]
 
 
 def test_an_image_beside_the_class_folders_has_no_label(run):
@@ -185,6 +185,25 @@ def test_named_columns(run):
     assert run(contents, schema, file_column="photo", label_column="breed").rows == [(1, 0), (2, None)]
     with pytest.raises(DataError, match="no column 'race'"):
         run(contents, label_column="race")
+
+
+def test_beside_a_table_one_lone_folder_is_no_class(run):
+    table = "id,breed\na,pug\nb,collie\n"
+    with pytest.raises(DataError, match="no 'label'; its entries are id, breed"):
+        run({"images/a.png": 1, "images/b.png": 2, "labels.csv": table})
+    written = run({"more/c.png": 3, "labels.csv": table + "c,pug\n"})
+    assert written.rows == [(1, 0, "images"), (2, 0, "images"), (3, 1, "more")]
+
+
+def test_a_table_without_a_header_is_named_as_such(run):
+    with pytest.raises(DataError, match="line 1 names an image"):
+        run({"a.png": 1, "b.png": 2, "labels.csv": "a.png,cat\nb.png,dog\n"})
+
+
+def test_labels_that_differ_only_in_case_get_a_warning(run, caplog):
+    written = run({"a.png": 1, "b.png": 2, "labels.csv": "file,label\na.png,cat\nb.png,Cat\n"})
+    assert written.rows == [(1, 1, "cat"), (2, 0, "Cat")]
+    assert "'Cat' and 'cat' differ only in case" in caplog.text
 
 
 def test_files_and_rows_that_dont_pair_up_are_rejects(run):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -26,12 +26,17 @@ SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "eval",
 _TABLE_OPTIONS = ("file_column", "label_column", "delimiter", "encoding", "header_line")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Tree:
     """The detail that all the images below one folder share."""
 
     folder: str
     columns: Columns | None
+    folders_are_classes: bool = True
+
+    def class_of(self, path: str) -> str:
+        folder, slash, _ = path.partition("/")
+        return composed(folder.strip()) if slash and self.folders_are_classes else ""
 
 
 @dataclass
@@ -84,6 +89,8 @@ class ImagesSource(TabularSource):
                 url = urls.normalize(self.labels).replace("{split}", name or "")
                 table = tables[url] = tables.get(url) or self._table(url, storage)
             found.append(self._find(_Found(name, table), trees, storage))
+        if tables and not self.classes:
+            _check_folder_classes([image for each in found for image in each.inputs])
         # A table that serves several splits reports its spare rows with the first.
         unreported = {table.name for table in tables.values()}
         listings = []
@@ -110,7 +117,7 @@ class ImagesSource(TabularSource):
         for top, listed in trees.items():
             tree = _Tree(urls.join(top, found.name) if found.name else top, table.columns if table else None)
             if listed is None:
-                below: Any = storage.walk(tree.folder)
+                below: Iterable[FileInfo] = storage.walk(tree.folder)
             else:
                 inside = f"{found.name}/" if found.name else ""
                 below = (file for file in dict.fromkeys(listed) if path_below(file.url, top).startswith(inside))
@@ -146,7 +153,7 @@ class ImagesSource(TabularSource):
         label = table.columns.label if table else None
         for place, image in enumerate(found.inputs):
             path = path_below(image.files[0].url, image.detail.folder)
-            name = _folder_label(path)
+            name = image.detail.class_of(path)
             if table:
                 row = found.rows[place]
                 problem = table.problem(row, path)
@@ -187,7 +194,7 @@ class ImagesSource(TabularSource):
         if isinstance(image.detail, Problem):
             return [image.detail.error(image)]
         path = path_below(image.files[0].url, image.detail.folder)
-        entries: dict[str, Any] = label_entries(_folder_label(path))
+        entries: dict[str, Any] = label_entries(image.detail.class_of(path))
         if columns := image.detail.columns:
             cells = json.loads(image.state)
             row = {name: cells[place] for name, place in column_entries(columns.header, taken or frozenset()).items()}
@@ -202,10 +209,8 @@ class ImagesSource(TabularSource):
         except DataError as error:
             return [error.at(source=image.id)]
         own = {"__key__": path.rpartition(".")[0], "path": path, "image": content}
-        sample, unused = (
-            Sample(image.id, path, 0, entries | sidecars | own),
-            len(image.files) - 1 - len(sidecars),
-        )
+        sample = Sample(image.id, path, 0, entries | sidecars | own)
+        unused = len(image.files) - 1 - len(sidecars)
         return [sample, Ignored(unused)] if unused else [sample]
 
     def _sidecars(self, image: Input, storage: Storage, taken: frozenset[str] | None) -> dict[str, bytes]:
@@ -220,9 +225,15 @@ class ImagesSource(TabularSource):
         return sidecars
 
 
-def _folder_label(path: str) -> str:
-    folder, slash, _ = path.partition("/")
-    return composed(folder.strip()) if slash else ""
+def _check_folder_classes(images: Sequence[Input]) -> None:
+    """Beside a table whose label column has an unusual name, `images/` must not become every row's class."""
+    names: set[str] = set()
+    for image in images:
+        names.add(image.detail.class_of(path_below(image.files[0].url, image.detail.folder)).lower())
+        if len(names - {"", *SPLIT_NAMES}) > 1:
+            return
+    for image in images:
+        image.detail.folders_are_classes = False
 
 
 @functools.lru_cache(256)

@@ -50,6 +50,11 @@ class LabelTable:
         first = next(rows, None)
         if first is None:
             raise DataError("it has a header but no rows. Add a row for each image.", source=self.name)
+        if not file_column and any(map(_is_image_name, table.header)):
+            raise DataError(
+                f"line {table.header_line} names an image, so it is no header. Add one above it, such as `file,label`.",
+                source=self.name,
+            )
         self._file = table.index(file_column) if file_column else _guess_file_column(table, first.cells, label)
         self._add(*first)
         for line, cells in rows:
@@ -123,10 +128,15 @@ class LabelTable:
             yield Input(f"{self.name} (line {row.line})", detail=Problem(reason))
 
 
+def _is_image_name(cell: str) -> bool:
+    stem, _, extension = cell.strip().lower().rpartition(".")
+    return bool(stem) and extension in IMAGE_EXTENSIONS
+
+
 def _guess_file_column(table: Table, cells: list[str], label: int | None) -> int:
     """One that holds the name of an image; of several or none, the one with the likeliest header."""
     others = [place for place in range(len(cells)) if place != label] or [0]
-    holding = [place for place in others if cells[place].strip().lower().rpartition(".")[2] in IMAGE_EXTENSIONS]
+    holding = [place for place in others if _is_image_name(cells[place])]
     candidates = holding or others
     named = (place for name in _FILE_COLUMNS if (place := table.find(name)) is not None)
     return next((place for place in named if place in candidates), candidates[0])
