@@ -66,12 +66,12 @@ def plan(folder, shards):
             rows += stretch.stop - stretch.start
         return rows
 
-    began = time.perf_counter()
+    began, cpu_before = time.perf_counter(), time.process_time()
     reader = make_reader(folder, cur_shard=shards // 2, shard_count=shards, batch_size=128)
     opened = time.perf_counter()
     rows = planned_rows(reader)
     planned = time.perf_counter()
-    peak = peak_mb()
+    cpu, peak = time.process_time() - cpu_before, peak_mb()
     assert rows == reader.num_rows
     state = reader.state_dict(items_consumed=len(reader) // 2)
     resumed = make_reader(folder, cur_shard=1, shard_count=shards - 1, batch_size=128, state=state)
@@ -80,6 +80,7 @@ def plan(folder, shards):
         "shard_rows": rows,
         "open_seconds": opened - began,
         "plan_seconds": planned - opened,
+        "open_and_plan_cpu_seconds": cpu,
         "resume_on_fewer_shards_seconds": time.perf_counter() - planned,
         "peak_mb": peak,
     }
