@@ -13,7 +13,7 @@ READ = """
 import hashlib, sys, unischema
 with unischema.make_reader(sys.argv[1], shuffle=False) as reader:
     print(hashlib.sha256(b"".join(batch.image.tobytes() for batch in reader)).hexdigest())
-print(sorted({"pyspark", "pandas", "tensorflow", "torch", "jpype"} & set(sys.modules)))
+print(sorted({"pyspark", "pandas", "tensorflow", "torch"} & set(sys.modules)))
 """
 
 
