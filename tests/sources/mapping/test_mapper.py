@@ -260,6 +260,11 @@ def test_an_unknown_class_is_a_reject(entry):
         value_of(entry, "int64", PETS)
 
 
+def test_accents_match_however_they_are_composed():
+    rule = {"from": "x", "classes": ["th\u00e9", "cafe\u0301"]}
+    assert value_of(["caf\u00e9", "the\u0301"], array("int64"), rule) == [1, 0]
+
+
 def test_numbers_can_be_names():
     sparse = {"from": "x", "classes": [18, 1, 90]}
     assert value_of([1, 90, "18"], array("int64"), sparse) == [1, 2, 0]

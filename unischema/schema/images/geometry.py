@@ -99,6 +99,7 @@ def _middle(length: int, kept: float) -> tuple[float, float]:
     return start, start + kept
 
 
+@np.errstate(invalid="ignore")  # NaN and infinity stay what they are
 def moved_boxes(boxes: NDArray[Any], box_format: str, placement: Placement, turn: Turn = UPRIGHT) -> NDArray[Any]:
     """From the stored image to the canvas. A crop clips boxes and drops none, so labels stay in step."""
     relative, layout = box_format.startswith("rel_"), box_format.removeprefix("rel_")

@@ -3,6 +3,7 @@
 import json
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -23,12 +24,18 @@ _NEVER_EMPTY = ("npy", "npz", "jpg", "jpeg", "png")
 _MAX_RANK = 32
 
 
+def _composed(name: str) -> str:
+    """macOS spells an accented letter as two characters, and most other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
 class ClassIds:
     """Names to ids. A whole number is an id already, unless the map has numbers for names."""
 
     def __init__(self, classes: ClassMap, declared: bool) -> None:
         self._classes = classes
         self._declared = declared
+        self._composed = {_composed(name): class_id for name, class_id in classes.ids.items()}
         self._numbers_are_names = not classes.numeric and any(name.isdigit() for name in classes.names)
 
     def knows(self, name: str) -> bool:
@@ -51,7 +58,7 @@ class ClassIds:
         found = self._classes.id_of(name)
         if found is None:
             name = name.strip()
-            found = self._classes.id_of(name)
+            found = self._classes.id_of(name) if self._classes.numeric else self._composed.get(_composed(name))
         if found is not None or not name:
             return found
         if self._declared and name.isascii() and name.isdigit() and self.takes_as_ids(int(name[:20])):
