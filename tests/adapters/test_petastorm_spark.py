@@ -12,6 +12,7 @@ from tests.support.legacy import assert_every_value, every_field, every_row
 from tests.support.mnist import SLICE, idx_array
 from unischema import Unischema, UnischemaField, codecs
 from unischema.adapters import petastorm, pycarbon
+from unischema.adapters.petastorm.writing import spark_storage_options
 from unischema.errors import ConflictError, NotFoundError, UsageError
 
 pytestmark = pytest.mark.spark
@@ -43,6 +44,22 @@ def test_a_failed_write_leaves_sparks_settings_as_they_were(spark, tmp_path):
     write_dataset(tmp_path, IDS, {"id": [1]})
     with pytest.raises(ConflictError), petastorm.materialize_dataset(spark, str(tmp_path), IDS):
         pytest.fail("the write must not start")
+
+
+def test_the_schema_goes_to_the_s3_that_spark_was_told_of(spark, moto, tmp_path):
+    url, hadoop = moto.new_bucket(), spark.sparkContext._jsc.hadoopConfiguration()
+    schema = Unischema("Small", [UnischemaField("id", np.uint8)])
+    spark.range(3).coalesce(1).write.parquet(f"file://{tmp_path}/d")
+    hadoop.set("fs.s3a.endpoint", moto.endpoint)
+    try:
+        assert moto.endpoint in repr(spark_storage_options(spark, url))
+        with petastorm.materialize_dataset(spark, url.replace("s3:", "s3a:") + "/d", schema):
+            # pip's Spark has no S3 connector.
+            moto.upload(next(tmp_path.glob("d/*.parquet")), f"{url}/d/part-0.parquet")
+    finally:
+        hadoop.unset("fs.s3a.endpoint")
+    with petastorm.make_reader(f"{url}/d", storage_options=moto.options) as reader:
+        assert [(row.id, row.id.dtype) for row in reader] == [(n, np.uint8) for n in range(3)]
 
 
 def test_pycarbons_mnist_example(spark, tmp_path):

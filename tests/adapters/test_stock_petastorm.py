@@ -17,7 +17,8 @@ from unischema.adapters import petastorm as ours
 from unischema.maintain import adopt
 from unischema.sources import MnistSource, TarSource
 
-pytestmark = [pytest.mark.petastorm, pytest.mark.filterwarnings("ignore::ResourceWarning")]
+# Petastorm leaves files open, and makes pyarrow and pandas warn of much that it relies on.
+pytestmark = [pytest.mark.petastorm, pytest.mark.filterwarnings("ignore")]
 
 
 def stock_rows(folder, **options):
@@ -131,8 +132,8 @@ def test_its_index_selector_predicate_and_transform_work_with_our_reader(spark, 
     from petastorm.predicates import in_set
     from petastorm.selectors import IntersectIndexSelector, SingleIndexSelector
 
-    schema = Unischema("S", [UnischemaField("id", int), UnischemaField("odd", int, nullable=True)])
-    write_dataset(tmp_path, schema, {"id": range(8), "odd": [None] * 2 + [1] * 6}, row_group_rows=2)
+    schema = Unischema("S", [UnischemaField("id", int), UnischemaField("odd", str, nullable=True)])
+    write_dataset(tmp_path, schema, {"id": range(8), "odd": [None] * 2 + ["x"] * 6}, row_group_rows=2)
     indexers = [SingleFieldIndexer("by_id", "id"), FieldNotNullIndexer("has_odd", "odd")]
     build_rowgroup_index(f"file://{tmp_path}", spark.sparkContext, indexers)
     selectors = [SingleIndexSelector("by_id", [0, 2, 7]), SingleIndexSelector("has_odd", [None])]

@@ -69,8 +69,9 @@ def assert_digits(batches, wanted=range(len(DIGITS))):  # noqa: B008
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("carbon")
-    columns = {"Idx": "int", "image": "binary", "digit": "int"}
-    rows = [(idx, npy(IMAGES[idx]), DIGITS[idx]) for idx in range(len(DIGITS))]
+    # A blocklet holds at least 1 MB after compression, which these digits alone don't fill.
+    columns, random = {"Idx": "int", "noise": "binary", "image": "binary", "digit": "int"}, np.random.default_rng(0)
+    rows = [(idx, random.bytes(1000), npy(IMAGES[idx]), DIGITS[idx]) for idx in range(len(DIGITS))]
     types = list(zip(*TYPES.values(), strict=True))
     tables = [
         (root / "mnist", columns, rows[:4000]),

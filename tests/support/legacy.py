@@ -106,8 +106,8 @@ def assert_every_value(rows, count):
         assert found.keys() == expected.keys()
         assert np.abs(found.pop("photo").astype(int) - expected.pop("photo")).max() <= 3
         expected["ascii"] = expected["ascii"].encode()
-        expected["moment"] = np.datetime64(expected["moment"].replace(tzinfo=None))
-        expected["day"] = np.datetime64(expected["day"])
+        assert found.pop("moment") == np.datetime64(expected.pop("moment").replace(tzinfo=None))
+        assert found.pop("day") == np.datetime64(expected.pop("day"))
         for name, value in expected.items():
             assert np.shape(found[name]) == np.shape(value), name
             assert np.asarray(found[name]).tolist() == np.asarray(value).tolist(), name
