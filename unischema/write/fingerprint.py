@@ -1,25 +1,17 @@
 """A job's fingerprint: a hash of all that decides its rows, other than the input itself."""
 
-import ast
-import dataclasses
-import functools
+import contextlib
 import hashlib
-import inspect
 import json
-import re
-import textwrap
-import types
-from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from unischema.options import import_object
 from unischema.schema import Unischema
+from unischema.write.description import describe
 from unischema.write.job import Job
-from unischema.write.user_code import is_users
 
-_DEEPEST = 20
+_before_running: dict[str, str] = {}
+"""A transform that ran in this process may have filled a cache of its own. That makes it no other job."""
 
 
 def digest(description: Any) -> str:
@@ -38,75 +30,17 @@ def fingerprint(job: Job, schema: Unischema) -> str:
             if value is not None
         },
     }
-    return digest(_describe(description, ()))
+    found = digest(describe(description))
+    return _before_running.get(found, found)
+
+
+def note_run(job: Job, schema: Unischema, before: str) -> None:
+    """Keep the fingerprint that a job had before it ran, for its next run in this process."""
+    if job.source.transform is not None:
+        with contextlib.suppress(Exception):  # whatever the transform left behind, the job is done
+            _before_running[fingerprint(job, schema)] = before
 
 
 def resolved_transform(job: Job) -> Any:
     transform = job.source.transform
     return import_object(transform, "source.transform") if isinstance(transform, str) else transform
-
-
-def _describe(value: Any, above: tuple[int, ...]) -> Any:
-    """A JSON form that is the same in every process. The user's own code is followed; a library's is named."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if id(value) in above or len(above) > _DEEPEST:
-        return "..."
-    inner = functools.partial(_describe, above=(*above, id(value)))
-    if isinstance(value, Mapping):
-        return {str(key): inner(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [inner(each) for each in value]
-    if isinstance(value, set | frozenset):
-        return sorted(json.dumps(inner(each), sort_keys=True) for each in value)
-    if isinstance(value, bytes | np.ndarray):
-        if isinstance(value, np.ndarray) and value.dtype.hasobject:
-            return inner(value.tolist())
-        return hashlib.sha256(value if isinstance(value, bytes) else value.tobytes()).hexdigest()
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, types.MethodType):
-        return inner([value.__func__, value.__self__])
-    if isinstance(value, types.ModuleType):
-        return [value.__name__, _source_of(value)] if is_users(value.__name__) else value.__name__
-    if callable(value) and hasattr(value, "__wrapped__") and not isinstance(value, types.FunctionType):
-        return inner(value.__wrapped__)
-    if isinstance(value, types.FunctionType):
-        # The transform itself is read even when it is installed as a library.
-        if len(above) <= 1 or is_users(value.__module__):
-            return [_source_of(value) or _bytecode(value.__code__), inner(_inputs_of(value))]
-        return f"{value.__module__}.{value.__qualname__}"
-    if isinstance(value, type):
-        if not is_users(value.__module__):
-            return f"{value.__module__}.{value.__qualname__}"
-        members = {name: each for name, each in vars(value).items() if inspect.isfunction(each) or name[0] != "_"}
-        return [value.__name__, inner(members), inner(value.__bases__)]
-    if dataclasses.is_dataclass(value) or (is_users(type(value).__module__) and hasattr(value, "__dict__")):
-        names = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else vars(value)
-        return [inner(type(value)), {name: inner(getattr(value, name)) for name in names}]
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-
-
-def _source_of(code: Any) -> str | None:
-    """Source without its comments and layout."""
-    try:
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
-    except (OSError, TypeError, SyntaxError):
-        return None
-
-
-def _bytecode(code: types.CodeType) -> list[Any]:
-    constants = [_bytecode(c) if isinstance(c, types.CodeType) else _describe(c, ()) for c in code.co_consts]
-    return [code.co_code.hex(), list(code.co_names), constants]
-
-
-def _inputs_of(function: types.FunctionType) -> list[Any]:
-    """The defaults, closed-over values and globals that a function uses."""
-    names: set[str] = set()
-    pending = [function.__code__]
-    while pending:
-        code = pending.pop()
-        names.update(code.co_names)
-        pending += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    return [function.__defaults__, function.__kwdefaults__, inspect.getclosurevars(function).nonlocals, used]

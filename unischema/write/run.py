@@ -13,7 +13,7 @@ from unischema.errors import ConflictError, DataError, StorageError, UnischemaEr
 from unischema.sources.base import Engine
 from unischema.sources.mapping.mapper import Mapper
 from unischema.storage import Storage
-from unischema.write.fingerprint import fingerprint
+from unischema.write.fingerprint import fingerprint, note_run
 from unischema.write.finish import commit_staged, versions_since
 from unischema.write.job import Job, RejectBudget, check_writable
 from unischema.write.output_folder import check_parent_folder
@@ -63,7 +63,10 @@ class JobRun:
     def run(self) -> JobResult:
         planner = make_planner(self._job, self._storage, self._engine)
         folders = {dataset_folder(self._job, each, self._storage).url: each for each in planner.listings}
-        self.write(list(folders), lambda url: planner.choose_inputs(DatasetFolder(url, self._storage), folders[url]))
+        try:
+            self.write(list(folders), lambda at: planner.choose_inputs(DatasetFolder(at, self._storage), folders[at]))
+        finally:
+            note_run(self._job, planner.schema, planner.fingerprint)
         if self.result.status == "committed":
             for name, reason in inexpressible(planner.schema).items():
                 log.warning("Stock Petastorm can't read the field %r as declared: %s", name, reason)

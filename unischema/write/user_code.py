@@ -1,11 +1,14 @@
 """Telling the user's own modules from installed ones, and packing them for executors."""
 
+import ast
+import contextlib
 import hashlib
+import importlib.util
 import io
 import sys
 import sysconfig
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[1]
@@ -18,12 +21,56 @@ def is_users(module_name: str | None) -> bool:
 
 def _users_file(module_name: str) -> Path | None:
     file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
+    return _if_users(module_name, file)
+
+
+def _if_users(module_name: str, file: object) -> Path | None:
     if not isinstance(file, str) or not file.endswith(".py"):
         return None
     path = Path(file).resolve()
     installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
     ours = module_name.partition(".")[0] in ("unischema", "pyspark", "py4j")
     return None if installed or ours or not path.is_file() else path
+
+
+def imported_sources(names: Iterable[str], package: str) -> dict[str, str]:
+    """The code of the user's modules that importing these names would run, without its comments and layout.
+
+    Nothing is imported: a module that a function imports late may need libraries that only executors have.
+    """
+    sources: dict[str, str] = {}
+    pending = [(name, package) for name in names]
+    while pending:
+        for module, path in _files_along(*pending.pop()):
+            if module in sources:
+                continue
+            try:
+                tree = ast.parse(path.read_bytes())
+            except (OSError, SyntaxError, ValueError):
+                continue  # the task that imports it will say so
+            sources[module] = ast.unparse(tree)
+            within = module if path.name == "__init__.py" else module.rpartition(".")[0]
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Import):
+                    pending += [(alias.name, within) for alias in node.names]
+                elif isinstance(node, ast.ImportFrom):
+                    start = "." * node.level + (f"{node.module}." if node.module else "")
+                    pending += [(start + alias.name, within) for alias in node.names]
+    return sources
+
+
+def _files_along(name: str, package: str) -> Iterator[tuple[str, Path]]:
+    """The user's modules among a dotted name and its parents."""
+    with contextlib.suppress(ImportError, ValueError):
+        module, *below = importlib.util.resolve_name(name, package).split(".")
+        if (spec := importlib.util.find_spec(module)) is None:
+            return
+        files = [(module, spec.origin)]
+        folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
+        for part in below:
+            module, folders = f"{module}.{part}", [folder / part for folder in folders]
+            files += [(module, f"{folder}{end}") for folder in folders for end in ("/__init__.py", ".py")]
+        yield from ((module, path) for module, file in files if (path := _if_users(module, file)))
 
 
 def users_files() -> dict[str, Path]:
