@@ -1,10 +1,12 @@
 """Rewriting a dataset's rows into fewer, larger parts, as a new version."""
 
+from dataclasses import replace
+
 from unischema import sources
 from unischema.dataset.folder import DatasetFolder
 from unischema.sources.base import Engine
 from unischema.storage import Storage
-from unischema.write.job import Job, Output
+from unischema.write.job import LARGEST_ROW, Job, Output
 from unischema.write.output_folder import current_version
 from unischema.write.plan import Plan
 from unischema.write.result import JobResult
@@ -30,6 +32,6 @@ def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
         parent.follows,
         inputs,
     )
-    run = JobRun(Job(source, parent.schema, output), storage, engine)
+    run = JobRun(Job(source, parent.schema, replace(output, max_row_bytes=LARGEST_ROW)), storage, engine)
     run.write([folder.url], lambda _: plan)
     return run.result

@@ -19,6 +19,7 @@ MODES = ("create", "append", "overwrite")
 DEFAULT_ROW_GROUP_MB = 4
 LARGEST_ROW_GROUP = 1 << 30
 """With `max_row_bytes`, this keeps a row group within Arrow's 32-bit offsets."""
+LARGEST_ROW = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Output:
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name, minimum)
                 object.__setattr__(self, name, int(getattr(self, name)))
-        if self.max_row_bytes > 1_000_000_000:
-            raise UsageError(f"max_row_bytes can be at most 1,000,000,000, not {self.max_row_bytes:,}.")
+        if self.max_row_bytes > LARGEST_ROW:
+            raise UsageError(f"max_row_bytes can be at most {LARGEST_ROW:,}, not {self.max_row_bytes:,}.")
 
     @property
     def row_group_bytes(self) -> int:

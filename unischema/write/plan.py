@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from unischema.dataset.classes import ClassMap
@@ -61,7 +61,7 @@ class Planner:
             check_same_fields(parent, schema, follows, folder)
             schema, inputs = parent.schema, self._new_inputs(folder, parent, inputs)
         elif parent and mode == "create":
-            self._check_already_created(folder, parent, inputs)
+            self._check_already_created(folder, parent, listing, inputs)
             inputs = []
         classes = self._classes(parent, folder) if inputs else {}
         return Plan(folder, parent, mode, self.fingerprint, schema, classes, follows, inputs, ignored)
@@ -78,7 +78,9 @@ class Planner:
             log.warning("%s; skipped.", what)
         return found.new
 
-    def _check_already_created(self, folder: DatasetFolder, parent: Manifest, inputs: list[Input]) -> None:
+    def _check_already_created(
+        self, folder: DatasetFolder, parent: Manifest, listing: Listing, inputs: list[Input]
+    ) -> None:
         remedy = "Use --mode overwrite to replace it, --mode append to add new sources, or another output."
         if parent.job.fingerprint != self.fingerprint:
             raise ConflictError(f"{folder} already holds a dataset, made with another schema or options. {remedy}")
@@ -88,6 +90,16 @@ class Planner:
                 f"{folder} already holds a dataset, made from other sources ({len(found.new):,} new, "
                 f"{len(found.changed):,} changed, {found.gone:,} gone). {remedy}"
             )
+        # The same files have other classes when `url` names a folder above or below the one that it did.
+        mapper = Mapper(self.job.source, self.schema)
+        for entry, names in listing.class_names.items():
+            for field in set(self._id_fields(mapper, entry)) - mapper.declared_classes.keys():
+                known = parent.classes.get(field, ClassMap(False))
+                if unknown := [name for name in names if known.id_of(name) is None]:
+                    raise ConflictError(
+                        f"{folder} already holds a dataset of these files, but with no class {min(unknown)!r}. "
+                        "Use --mode overwrite to replace it, or another output."
+                    )
 
     def _follows(self) -> dict[str, Follows]:
         mapper = Mapper(self.job.source, self.schema)
@@ -101,7 +113,6 @@ class Planner:
     def _classes(self, parent: Manifest | None, folder: DatasetFolder) -> dict[str, ClassMap]:
         """One set of class maps for all of the job's datasets, in which no id of an earlier version shifts."""
         mapper = Mapper(self.job.source, self.schema)
-        kept = self._kept_classes(parent, folder)
         names: dict[str, set[str]] = {}
         for listing in self.listings:
             for entry, found in listing.class_names.items():
@@ -112,6 +123,7 @@ class Planner:
             for entry, class_map in self.job.source.inherited(self.storage)[0].items()
             for name in self._id_fields(mapper, entry)
         } | mapper.declared_classes
+        kept = self._kept_classes(parent, folder, names.keys() - fixed.keys())
         classes = {name: each for name, each in kept.items() if name in names or self.job.output.mode == "append"}
         for name in names.keys() - fixed.keys():
             classes[name] = kept[name].extended(names[name]) if name in kept else ClassMap.of(names[name])
@@ -127,15 +139,36 @@ class Planner:
             classes[name] = class_map
         return classes
 
-    def _kept_classes(self, parent: Manifest | None, folder: DatasetFolder) -> dict[str, ClassMap]:
-        """The dataset's class maps, lengthened by those of the job's other datasets, which may be ahead."""
+    def _kept_classes(
+        self, parent: Manifest | None, folder: DatasetFolder, found: Collection[str]
+    ) -> dict[str, ClassMap]:
+        """The dataset's class maps, lengthened by those of the other splits, which may be ahead.
+
+        `found` are the fields whose classes come from the data, not from a list.
+        """
         kept = dict(parent.classes) if parent else {}
-        for listing in self.listings:
-            sibling = dataset_folder(self.job, listing, self.storage)
-            if sibling.url != folder.url and (manifest := sibling.latest()):
-                for name, theirs in manifest.classes.items():
-                    kept[name] = merge_classes(kept.get(name, theirs), theirs) or kept[name]
+        for sibling, manifest, is_listed in self._siblings(folder):
+            for name, theirs in manifest.classes.items():
+                merged = merge_classes(kept.get(name, theirs), theirs)
+                if merged is None and is_listed and name in found:
+                    raise ConflictError(
+                        f"{sibling} gives the classes of {name!r} other ids than another split of this job does. "
+                        "Overwrite them all with an explicit `classes:` list."
+                    )
+                kept[name] = merged or kept[name]
         return kept
+
+    def _siblings(self, folder: DatasetFolder) -> Iterator[tuple[DatasetFolder, Manifest, bool]]:
+        """The job's other datasets; then those of its schema beside them, which it wrote with other `splits`."""
+        listed = [dataset_folder(self.job, each, self.storage).url for each in self.listings if each.name]
+        beside = (
+            sorted(each.url for each in self.storage.children(self.job.output.url) if each.is_dir) if listed else []
+        )
+        for url in dict.fromkeys(listed + beside):
+            sibling = DatasetFolder(url, self.storage)
+            manifest = sibling.latest() if url != folder.url else None
+            if manifest and (url in listed or manifest.schema == self.schema):
+                yield sibling, manifest, url in listed
 
     def _id_fields(self, mapper: Mapper, entry: str) -> list[str]:
         return [name for name in mapper.fields_taking(entry) if "int" in self.schema.fields[name].type_name]
@@ -150,7 +183,9 @@ def job_id(plan: Plan, job: Job) -> str:
     """A hash of the parent version and the whole plan: equal for two runs only if they write equal parts."""
     parent = plan.parent and (plan.parent.dataset_id, plan.parent.version)
     classes = {name: (each.numeric, each.names) for name, each in plan.classes.items()}
-    salt = "" if job.source.repeatable else new_attempt()
+    # A stream with no ETag and no mtime may give other content each time.
+    known = all(file.etag or file.mtime is not None for each in plan.inputs for file in each.files)
+    salt = "" if job.source.repeatable and known else new_attempt()
     output = job.output
     layout = (output.row_group_bytes, output.row_group_rows, output.shuffle_seed, output.max_row_bytes)
     whole = hashlib.sha256(

@@ -79,14 +79,14 @@ class StagingArea:
         self.folder.storage.write(self.url(receipt.name), receipt.to_bytes())
 
     def reusable(self, stage: str) -> dict[int, Receipt]:
-        """One receipt for each task that an earlier run finished, and whose files are all still there."""
+        """The newest receipt of each task that an earlier run finished, and whose files are all still there."""
         sizes = {urls.basename(entry.url): entry.size for entry in self.folder.storage.children(self.url())}
         names = [name for name in sizes if re.fullmatch(rf"{stage}-\d+-\w+\.receipt", name)]
         with ThreadPoolExecutor(8) as pool:
             receipts = [receipt for receipt in pool.map(self._read, names) if receipt and receipt.is_fresh]
         return {
             receipt.number: receipt
-            for receipt in receipts
+            for receipt in sorted(receipts, key=lambda receipt: receipt.started)
             if all(sizes.get(name) == size for name, size in self._files_of(receipt))
         }
 

@@ -55,6 +55,9 @@ class Staged:
         summary = {"operation": plan.operation, "inputs": len(plan.inputs), "splits": len(plan.splits)}
         plan.folder.storage.write(self.area.url("plan.json"), json.dumps(summary).encode())
         done = self.area.reusable("split")
+        if sum(len(each.rejects) for each in done.values()) > budget.allowed(sum(each.found for each in done.values())):
+            # These could only fail again, and the cause may lie in what no fingerprint covers, such as a library.
+            done = {number: receipt for number, receipt in done.items() if not receipt.rejects}
         if done:
             log.info("Reusing %d of %d splits that an earlier run finished.", len(done), len(plan.splits))
         task = WriteSplit(
