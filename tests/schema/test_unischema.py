@@ -62,6 +62,7 @@ def test_rows_have_attributes_for_awkward_names_and_pickle():
         ({"dtype": "uint8", "shape": [2, 2], "codec": "png", "quality": 5}, "only to `codec: jpeg`"),
         ({"dtype": "uint8", "shape": [2], "codec": "scalar"}, "NdarrayCodec"),
         ({"dtype": "int64", "column_type": "string"}, "can't hold int64"),
+        ({"dtype": "decimal(3,1)", "column_type": "decimal(9,4)"}, "Remove `column_type`"),
         ({"dtype": "decimal(40,2)"}, "1 to 38 digits"),
         ({"dtype": "int64", "nullable": "maybe"}, "true or false"),
     ],

@@ -91,6 +91,16 @@ def test_an_array_is_cast_exactly_or_not_at_all(values, target):
             cast_array(values, target)
 
 
+@pytest.mark.parametrize(("column", "exact"), [("float", 2**24), ("double", 2**53)])
+def test_a_float_column_never_rounds_an_integer(column, exact):
+    scalar = UnischemaField("x", np.int64, (), ScalarCodec(column))
+    vector = UnischemaField("x", np.int64, (None,), ListCodec(column))
+    assert (scalar.encode(exact), vector.encode([exact])) == (exact, [exact])
+    for field, value in ((scalar, exact + 1), (vector, [exact + 1])):
+        with pytest.raises(DataError, match="doesn't fit"):
+            field.encode(value)
+
+
 def test_a_narrower_column_type_limits_the_values():
     field = UnischemaField("x", np.int64, (), ScalarCodec("int"))
     assert field.arrow_field.type == pa.int32()

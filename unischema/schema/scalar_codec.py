@@ -69,7 +69,10 @@ class ScalarCodec(Codec):
         value = cast_scalar(value, field.type_name)
         column = self.column_type(field)
         if column in _NUMBER_COLUMNS:
-            return value if self.spark_type is None else cast_scalar(value, _NUMBER_COLUMNS[column])
+            cell = value if self.spark_type is None else cast_scalar(value, _NUMBER_COLUMNS[column])
+            if isinstance(value, int) and cell != value:  # a float column would round it
+                raise misfit(value, column)
+            return cell
         if column in ("string", "binary"):
             return value if self.spark_type is None else cast_scalar(value, "str" if column == "string" else "bytes")
         if isinstance(value, decimal.Decimal):
@@ -81,7 +84,7 @@ class ScalarCodec(Codec):
 
     def encode_column(self, field: UnischemaField, values: NDArray[Any]) -> pa.Array:
         column = _NUMBER_COLUMNS.get(self.column_type(field))
-        if column is None or values.ndim != 1:
+        if column is None or values.ndim != 1 or ("float" in column and "int" in field.type_name):
             return super().encode_column(field, values)
         return columns.from_numpy(cast_array(cast_array(values, field.type_name), column))
 

@@ -54,6 +54,8 @@ def _field_from_json(name: str, declared: Any) -> UnischemaField:
     if not isinstance(dtype := declared.get("dtype"), str):
         raise SchemaError(f"{where} needs a dtype, such as {{dtype: int64}}.")
     if dtype.lower().startswith("decimal("):
+        if "column_type" in declared:
+            raise SchemaError(f"{where}: the dtype {dtype} already sets the column's type. Remove `column_type`.")
         declared = {**declared, "column_type": dtype}
         dtype = "decimal"
     shape = declared.get("shape", ())
