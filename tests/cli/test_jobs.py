@@ -152,3 +152,18 @@ def test_the_job_script_and_the_job_file_are_the_same_job(tmp_path, capsys):
     np.testing.assert_array_equal(stored_arrays(tmp_path / "test", "image"), idx_array(SLICE, "test")[0])
     assert materialize(REPOSITORY / "conf" / "mnist.yaml", "--output", tmp_path, "--json") == 0
     assert json.loads(capsys.readouterr().out)["status"] == "unchanged"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "storage_options.secret:hunter2",
+        "storage_options.secret=*hunter2",
+        "source.url={a: 'https://me:hunter2@127.0.0.1/x?sig=hunter2'}",
+    ],
+)
+def test_a_mistyped_setting_shows_no_secret(job, capsys, setting):
+    assert materialize(job, "--json", "--set", setting) == 2
+    printed = "".join(capsys.readouterr())
+    assert setting[:10] in printed
+    assert "hunter2" not in printed

@@ -1,6 +1,7 @@
 """Job files, and the overrides that a command line gives them."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +44,7 @@ def read_job_file(url: str, overrides: Overrides) -> Job:
     try:
         return job_from_mapping(document, urls.parent(url), overrides)
     except UsageError as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(urls.redact(f"{name}: {error}")) from None
 
 
 def job_from_mapping(document: Any, folder: str, overrides: Overrides) -> Job:
@@ -91,10 +92,13 @@ def _overridden(original: Mapping[str, Any], overrides: Overrides) -> dict[str, 
     for setting in overrides.settings:
         key, equals, text = setting.partition("=")
         if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, such as output.row_group_mb=8; not {setting!r}.")
+            shown = re.split(r"[^\w.-]", setting)[0]  # the rest may be a secret
+            raise UsageError(f"--set takes KEY=VALUE, such as output.row_group_mb=8; but no = follows {shown!r}.")
         try:
             value = parse_yaml(text, f"--set {key}")
         except DataError as error:
+            if key.strip().startswith("storage_options"):  # YAML's message may quote the value
+                raise UsageError(f"--set {key}: the value isn't valid YAML. Put it in single quotes.") from None
             raise UsageError(str(error)) from None
         _set(document, key.strip(), value)
     if overrides.source:
