@@ -4,6 +4,8 @@ import random
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -11,8 +13,8 @@ import unischema
 from tests.support.datasets import write_dataset
 from tests.support.shards import assert_holds, rows_of, run_job
 from unischema.codecs import CompressedImageCodec
-from unischema.errors import CorruptDatasetError, NotFoundError
-from unischema.maintain import repair, tag, verify
+from unischema.errors import CorruptDatasetError, NotFoundError, UsageError
+from unischema.maintain import adopt, repair, tag, vacuum, verify
 from unischema.maintain.inventory import open_folder
 from unischema.schema import Unischema, UnischemaField
 from unischema.write import parts, run
@@ -100,9 +102,7 @@ def test_only_a_deep_check_finds_a_cell_that_was_written_wrong(tmp_path, monkeyp
             yield group
 
     monkeypatch.setattr(parts, "row_groups", with_a_bad_cell)
-    write_dataset(
-        tmp_path, Unischema("S", [field]), {"image": np.zeros((7, 4, 4), np.uint8)}, row_group_rows=4
-    )
+    write_dataset(tmp_path, Unischema("S", [field]), {"image": np.zeros((7, 4, 4), np.uint8)}, row_group_rows=4)
     assert found(tmp_path) == []
     (problem,) = verify(tmp_path, deep=True).problems
     assert (problem.kind, problem.message.partition(":")[0]) == ("cell", "row 5, field 'image'")
@@ -132,3 +132,15 @@ def test_repair_finishes_an_interrupted_publish_and_touches_nothing_else(dataset
     (dataset / new).unlink()
     with pytest.raises(CorruptDatasetError, match=f"{new}.*missing"):
         repair(dataset)
+
+
+def test_an_adopted_folder_is_checked_but_never_changed(tmp_path):
+    for day in (1, 2):
+        (tmp_path / f"day={day}").mkdir()
+        pq.write_table(pa.table({"value": [day, None]}), tmp_path / f"day={day}" / "data.parquet")
+    adopt(tmp_path)
+    assert found(tmp_path, deep=True) == vacuum(tmp_path, retain_days=0).files == []
+    with pytest.raises(UsageError, match="adopted"):
+        repair(tmp_path)
+    flip(tmp_path / "day=2" / "data.parquet", 10)
+    assert found(tmp_path) == [("checksum", "day=2/data.parquet")]

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from tests.support.shards import write_shards
@@ -12,9 +10,5 @@ def shards(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def large_shards(tmp_path_factory):
-    """Padded with zeros, so that each is a split of its own."""
-    folder = tmp_path_factory.mktemp("large-shards")
-    write_shards(folder, range(22))
-    for shard in folder.iterdir():
-        os.truncate(shard, 17 << 20)
-    return folder
+    """Large enough for each to be a split of its own."""
+    return write_shards(tmp_path_factory.mktemp("large-shards"), range(8), ballast=17 << 20)

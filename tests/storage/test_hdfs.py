@@ -35,8 +35,6 @@ def test_a_name_service_may_be_given_as_options(hdfs):
 def test_a_refusal_shows_no_java_stack(hdfs, monkeypatch):
     url = f"{hdfs.new_folder()}/file"
     monkeypatch.setenv("HADOOP_USER_NAME", "a-guest")
-    with pytest.raises(
-        StorageError, match="Permission denied: user=a-guest.*Check its permissions"
-    ) as caught:
+    with pytest.raises(StorageError, match="Permission denied: user=a-guest.*Check its permissions") as caught:
         Storage().write(url, b"")
     assert ".java" not in str(caught.value)

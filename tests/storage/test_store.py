@@ -164,9 +164,7 @@ def _copy(holder, source, target):
 def test_a_used_storage_works_after_a_fork_and_a_pickle(place, root):
     holder = [Storage(place[1])]
     holder[0].write(f"{root}/file", b"content")
-    child = multiprocessing.get_context("fork").Process(
-        target=_copy, args=(holder, f"{root}/file", f"{root}/copy")
-    )
+    child = multiprocessing.get_context("fork").Process(target=_copy, args=(holder, f"{root}/file", f"{root}/copy"))
     child.start()
     child.join(60)
     child.kill()

@@ -45,15 +45,19 @@ def rows_of(numbers):
     return sorted((f"{n:03d}-{row}", f"text {n * 7919 + row}", (n + row) % 4) for n in numbers for row in range(ROWS))
 
 
-def write_shards(folder, numbers, options=None):
+def write_shards(folder, numbers, options=None, ballast=0):
+    """`ballast` is the size of one more member, which no field takes."""
     storage = Storage(options)
     for number in numbers:
         with (
             storage.create(f"{folder}/{number:03d}.tar") as file,
-            tarfile.open(fileobj=file, mode="w|") as tar,
+            tarfile.open(fileobj=file, mode="w") as tar,
         ):
             for key, text, label in rows_of([number]):
-                for name, content in ((f"{key}.cls", str(label)), (f"{key}.txt", text)):
+                members = {f"{key}.cls": str(label), f"{key}.txt": text}
+                if ballast and key.endswith("-0"):
+                    members[f"{key}.ballast"] = "x" * ballast
+                for name, content in members.items():
                     header = tarfile.TarInfo(name)
                     header.size = len(content)
                     tar.addfile(header, io.BytesIO(content.encode()))

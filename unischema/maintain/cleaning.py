@@ -44,9 +44,7 @@ def repair(url: urls.UrlLike, *, storage_options: Mapping[str, Any] | None = Non
     """Make the folder match the latest manifest. It deletes no data, and fails if a part is gone."""
     folder = open_folder(url, storage_options)
     if folder.resolve().layout == "adopted":
-        raise UsageError(
-            f"{folder} was adopted, so unischema only reads it. Use `unischema verify` to check it."
-        )
+        raise UsageError(f"{folder} was adopted, so unischema only reads it. Use `unischema verify` to check it.")
     before = _survey(folder)
     publish(folder)
     after = _survey(folder) if before else []
@@ -62,11 +60,7 @@ def vacuum(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Vacuumed:
     """Delete the parts that a commit dropped over `retain_days` ago, unless a tagged version holds them."""
-    if (
-        isinstance(retain_days, bool)
-        or not isinstance(retain_days, int | float)
-        or not 0 <= retain_days < math.inf
-    ):
+    if isinstance(retain_days, bool) or not isinstance(retain_days, int | float) or not 0 <= retain_days < math.inf:
         raise UsageError(f"retain_days must be a number of days, 0 or more, not {retain_days!r}.")
     folder = open_folder(url, storage_options)
     now = datetime.now(UTC).timestamp()
@@ -96,9 +90,7 @@ def vacuum(
             if file.url == folder.path(part.path):  # what is visible is for publishing to retire
                 return False
             # An object store moves by copying, so a killed publisher may leave the staged original.
-            copied = (
-                file.url == folder.staged_url(part.path) and sizes.get(folder.path(part.path)) == file.size
-            )
+            copied = file.url == folder.staged_url(part.path) and sizes.get(folder.path(part.path)) == file.size
             return copied or has_expired(part)
         return role is Role.LEFTOVER and file.mtime is not None and now - file.mtime > LEFTOVER_DAYS * _DAY
 

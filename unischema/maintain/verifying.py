@@ -99,13 +99,9 @@ def folder_problems(inventory: Inventory, latest: Manifest, files: Sequence[File
         elif role is Role.PART:
             part = inventory.parts[file.url]
             if part.last != latest.version and path == part.path:
-                problems.append(
-                    Problem("unpublished", path, f"this part of an older version is visible. {_REPAIR}")
-                )
+                problems.append(Problem("unpublished", path, f"this part of an older version is visible. {_REPAIR}"))
             elif part.last == latest.version and folder.path(part.path) not in present:
-                problems.append(
-                    Problem("unpublished", part.path, f"this part is not in its place. {_REPAIR}")
-                )
+                problems.append(Problem("unpublished", part.path, f"this part is not in its place. {_REPAIR}"))
     if latest.layout != "adopted":
         markers: dict[str, Callable[[bytes], object]] = {
             SUCCESS: lambda content: int(content) == latest.version,
@@ -113,9 +109,7 @@ def folder_problems(inventory: Inventory, latest: Manifest, files: Sequence[File
         }
         for name, is_right in markers.items():
             if not _holds(folder, name, is_right):
-                problems.append(
-                    Problem("unpublished", name, f"it is missing, damaged or out of date. {_REPAIR}")
-                )
+                problems.append(Problem("unpublished", name, f"it is missing, damaged or out of date. {_REPAIR}"))
     return problems
 
 
@@ -234,9 +228,7 @@ def _check_cells(table: VersionTable, number: int) -> Iterator[Problem]:
         first_row += rows
 
 
-def _first_bad_cell(
-    field: UnischemaField, column: pa.Array, step: int = _DECODED_ROWS
-) -> tuple[int, str] | None:
+def _first_bad_cell(field: UnischemaField, column: pa.Array, step: int = _DECODED_ROWS) -> tuple[int, str] | None:
     for start in range(0, len(column), step):
         cells = column.slice(start, step)
         try:

@@ -51,8 +51,7 @@ def inflate(data: bytes, name: str, max_bytes: int) -> bytes:
             size += len(chunk)
             if size > max_bytes:
                 raise DataError(
-                    f"it inflates to more than {max_bytes:,} bytes. "
-                    "If that is right, raise max_member_bytes.",
+                    f"it inflates to more than {max_bytes:,} bytes. If that is right, raise max_member_bytes.",
                     source=name,
                 )
             chunks.append(chunk)

@@ -53,8 +53,7 @@ class FsspecBackend(Backend):
         return [
             _info(urls.join(url, urls.basename(entry["name"].rstrip("/"))), entry)
             for entry in self._fresh().ls(path, detail=True)
-            if entry["name"].strip("/")
-            != path.strip("/")  # a file lists itself, and so may a folder's marker
+            if entry["name"].strip("/") != path.strip("/")  # a file lists itself, and so may a folder's marker
         ]
 
     @contextlib.contextmanager
@@ -112,9 +111,7 @@ def _info(url: str, entry: Mapping[str, Any]) -> FileInfo:
     size = entry.get("size")
     etag = entry.get("etag") or entry.get("ETag")
     mtime = next((_seconds(entry[name]) for name in _TIMES if entry.get(name)), None)
-    return FileInfo(
-        url, -1 if size is None else int(size), mtime, str(etag).strip('"') if etag else None, is_dir
-    )
+    return FileInfo(url, -1 if size is None else int(size), mtime, str(etag).strip('"') if etag else None, is_dir)
 
 
 def _seconds(moment: object) -> float | None:

@@ -80,12 +80,7 @@ def _expand(value: str, settings: Mapping[str, str]) -> str:
 
 def _translate(s3a: Mapping[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {ours: s3a[name] for name, ours in _CREDENTIALS.items() if s3a.get(name)}
-    if (
-        s3a.get("aws.credentials.provider", "")
-        .split(",")[0]
-        .strip()
-        .endswith("AnonymousAWSCredentialsProvider")
-    ):
+    if s3a.get("aws.credentials.provider", "").split(",")[0].strip().endswith("AnonymousAWSCredentialsProvider"):
         options = {"anon": True}
     secure = s3a.get("connection.ssl.enabled", "true").lower() != "false"
     if endpoint := s3a.get("endpoint"):

@@ -60,9 +60,7 @@ class HdfsBackend(Backend):
         config = {name: _text(value) for name, value in options.items() if "." in name}
         arguments = {name: value for name, value in options.items() if "." not in name}
         try:
-            self._client = library.Client(
-                None if self._root.endswith("//") else self._root, config, **arguments
-            )
+            self._client = library.Client(None if self._root.endswith("//") else self._root, config, **arguments)
         except (RuntimeError, TypeError, ValueError) as error:
             raise UsageError(
                 f"Can't use {urls.redact(url)} ({error}). Name the NameNode as hdfs://HOST:PORT/PATH, "
@@ -86,9 +84,7 @@ class HdfsBackend(Backend):
         with _plain_errors():
             entries = list(self._client.list_status(path))
         # Listing a file gives that file.
-        return [
-            _info(urls.join(url, urls.basename(entry.path)), entry) for entry in entries if entry.path != path
-        ]
+        return [_info(urls.join(url, urls.basename(entry.path)), entry) for entry in entries if entry.path != path]
 
     def create(self, url: str) -> contextlib.AbstractContextManager[BinaryIO]:
         return self._create(url, overwrite=True)

@@ -104,9 +104,7 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
         request = super().redirect_request(req, fp, code, msg, headers, newurl)
         if request and urlsplit(newurl)[:2] != urlsplit(req.full_url)[:2]:
-            request.headers = {
-                name: value for name, value in req.headers.items() if name in ("Range", "User-agent")
-            }
+            request.headers = {name: value for name, value in req.headers.items() if name in ("Range", "User-agent")}
         return request
 
 

@@ -23,8 +23,7 @@ def expand_braces(pattern: str, max_names: int = MAX_BRACE_NAMES) -> list[str]:
     import braceexpand
 
     too_many = UsageError(
-        f"{urls.redact(pattern)} expands to more than {max_names:,} names. "
-        "If that is right, raise max_brace_names."
+        f"{urls.redact(pattern)} expands to more than {max_names:,} names. If that is right, raise max_brace_names."
     )
     # braceexpand spells out each range before it yields a name, so check those first.
     if any(abs(int(last) - int(first)) >= max_names for first, last in _RANGE.findall(pattern)):

@@ -59,9 +59,7 @@ class RangedReader(io.RawIOBase):
         end = min(self._position + length, self._size)
         data = self._read_range(self._position, end)
         if len(data) != end - self._position:
-            raise StorageError(
-                f"{self.name} changed size while it was being read. Try again when it is complete."
-            )
+            raise StorageError(f"{self.name} changed size while it was being read. Try again when it is complete.")
         self._block, self._block_start = memoryview(data), self._position
 
 

@@ -28,9 +28,7 @@ class Storage:
     A missing file is a NotFoundError and any other fault a StorageError, inside streams too.
     """
 
-    def __init__(
-        self, options: Mapping[str, Any] | None = None, handlers: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, options: Mapping[str, Any] | None = None, handlers: Mapping[str, str] | None = None) -> None:
         self.options = dict(options or {})
         # A copy, so that the handlers in force here travel to executors.
         self.handlers = handlers_in_force() if handlers is None else dict(handlers)
@@ -142,9 +140,7 @@ class Storage:
             return self._retried("read", url, lambda backend: backend.read_unchanged(info, start, end))
 
         if info.size < 0:
-            raise StorageError(
-                f"Can't open {urls.redact(url)}: the store doesn't tell its size. Copy it elsewhere."
-            )
+            raise StorageError(f"Can't open {urls.redact(url)}: the store doesn't tell its size. Copy it elsewhere.")
         return RangedReader(url, info.size, read_range)
 
     def _retried(self, action: str, url: str, call: Callable[[Backend], T]) -> T:
@@ -167,9 +163,7 @@ class Storage:
         except UnischemaError:
             raise
         except (FileNotFoundError, NotADirectoryError):
-            raise NotFoundError(
-                f"Can't {action} {urls.redact(url)}: no such file or folder. Check the path."
-            ) from None
+            raise NotFoundError(f"Can't {action} {urls.redact(url)}: no such file or folder. Check the path.") from None
         except IsADirectoryError:
             raise UsageError(f"Can't {action} {urls.redact(url)}: it is a folder. Name a file.") from None
         except Exception as error:

@@ -9,9 +9,7 @@ from unischema.storage.compression import decompressed
 from unischema.storage.store import Storage
 
 
-def open(
-    url: urls.UrlLike, *, decompress: bool = False, storage_options: Mapping[str, Any] | None = None
-) -> BinaryIO:
+def open(url: urls.UrlLike, *, decompress: bool = False, storage_options: Mapping[str, Any] | None = None) -> BinaryIO:
     """Any URL as a binary stream, with no local copy. `decompress` undoes gzip, bzip2, xz, zstd or lz4."""
     place = urls.normalize(url)
     storage = Storage(storage_options)
@@ -26,9 +24,7 @@ def open_plain(storage: Storage, url: str) -> BinaryIO:
     except BaseException:
         file.close()
         raise
-    return (
-        file if content is file else cast(BinaryIO, _Owning(cast(io.BufferedReader, content).detach(), file))
-    )
+    return file if content is file else cast(BinaryIO, _Owning(cast(io.BufferedReader, content).detach(), file))
 
 
 class _Owning(io.BufferedReader):
