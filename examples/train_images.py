@@ -19,7 +19,7 @@ DEFAULT_URL = Path(__file__).resolve().parent.parent / "output" / "images"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--dataset-url", default=str(DEFAULT_URL), help="the folder that holds train and val")
-    parser.add_argument("--epochs", type=int, default=10, help="passes over the training photos")
+    parser.add_argument("--epochs", type=int, default=20, help="passes over the training photos")
     parser.add_argument("--batch-size", type=int, default=16, help="photos a step")
     parser.add_argument("--image-size", type=int, default=64, help="the side of the crops, in pixels")
     parser.add_argument("--seed", type=int, default=0, help="for the weights, the order and the crops")
