@@ -9,7 +9,7 @@ environments=${XDG_CACHE_HOME:-$HOME/.cache}/unischema/benchmarks/environments
 environment() {
     local folder=$environments/$1 requirements=$checkout/benchmarks/requirements/$1.txt wanted
     shift
-    wanted=$(cat "$requirements" "$checkout/pyproject.toml" | cksum && echo "$@")
+    wanted=$(cat "$requirements" && echo "$@" && sed "/^\[tool/,\$d" "$checkout/pyproject.toml")
     [[ -f $folder/installed && $(<"$folder/installed") == "$wanted" ]] && return
     echo "Setting up $folder" >&2
     if command -v uv >/dev/null; then
