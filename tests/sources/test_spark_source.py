@@ -10,17 +10,9 @@ from unischema import materialize
 from unischema.cli.main import main
 from unischema.errors import DataError, UsageError
 from unischema.sources import SparkSource
-from unischema.write.engines.spark_session import start_session
 
-on_spark = pytest.mark.spark
-
-
-@pytest.fixture(scope="module")
-def spark():
-    session, is_ours = start_session()
-    yield session
-    if is_ours:
-        session.stop()
+# pyspark 3.5 leaves the socket of each collect() to the garbage collector.
+pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 
 @pytest.mark.parametrize("options", [{}, {"url": "a.json"}, {"table": "t", "format": "csv"}, {"dataframe": "a.csv"}])
@@ -44,7 +36,7 @@ def test_it_needs_spark_and_for_append_an_identity(tmp_path):
         materialize(source, schema, tmp_path / "out", engine="local", mode="append")
 
 
-@on_spark
+@pytest.mark.spark
 def test_a_dataframe_with_its_own_schema(spark, tmp_path):
     moment = datetime.datetime(2020, 1, 2, 3, 4, 5, 6, datetime.UTC)
     rows = [
@@ -58,7 +50,7 @@ def test_a_dataframe_with_its_own_schema(spark, tmp_path):
     assert [tuple(row.values()) for row in pq.read_table(tmp_path / "out").sort_by("n").to_pylist()] == rows
 
 
-@on_spark
+@pytest.mark.spark
 def test_images_vectors_structs_and_maps_through_fields(spark, tmp_path):
     from pyspark.ml.linalg import Vectors
 
@@ -76,7 +68,7 @@ def test_images_vectors_structs_and_maps_through_fields(spark, tmp_path):
     assert written.rejects[0]["field"] == "small"
 
 
-@on_spark
+@pytest.mark.spark
 def test_a_source_id_makes_append_safe_after_an_aggregation(spark, tmp_path):
     def append(start, source_id):
         frame = spark.range(start, start + 6).selectExpr("id div 2 as n").groupBy("n").count()
@@ -88,14 +80,14 @@ def test_a_source_id_makes_append_safe_after_an_aggregation(spark, tmp_path):
     assert sorted(append(6, "tuesday").rows) == [(n, 2) for n in range(6)]
 
 
-@on_spark
+@pytest.mark.spark
 def test_a_format_with_options(spark, tmp_path):
     write_files(tmp_path, {"in/a b.csv": "id;n\n007;1\n008;2\n"})
     source = SparkSource(url=tmp_path / "in", format="csv", options={"header": True, "sep": ";"}, where="n < 2")
     assert convert(source, schema_of(id="str", n="int8"), tmp_path / "out", spark=spark).rows == [("007", 1)]
 
 
-@on_spark
+@pytest.mark.spark
 def test_faults_come_without_a_java_stack(spark, tmp_path):
     def fail(entries):
         raise KeyError("mine")
@@ -114,7 +106,7 @@ def test_faults_come_without_a_java_stack(spark, tmp_path):
         assert "\tat " not in str(raised.value)
 
 
-@on_spark
+@pytest.mark.spark
 def test_the_job_that_init_proposes_for_json_lines(spark, tmp_path, capsys):
     lines = [{"text": "a", "score": 1, "tags": ["x"]}, {"text": "b", "score": 0.5, "tags": [], "rare": True}]
     write_files(tmp_path, {"in.jsonl": "\n".join(map(json.dumps, lines))})

@@ -58,6 +58,13 @@ def test_append_takes_only_the_rows_that_were_added(run):
         run(plan.replace("one", "other"), mode="append")
 
 
+def test_columns_that_swap_names_are_a_change_but_their_case_isnt(run):
+    run("@image,caption,other\nphotos/a.png,one,two\n", mode="create")
+    assert run("@Image;CAPTION;other\nphotos/a.png;one;two\n", mode="create").result.status == "unchanged"
+    with pytest.raises(ConflictError, match="1 changed"):
+        run("@image,other,caption\nphotos/a.png,one,two\n", mode="create")
+
+
 def test_a_table_without_files(run):
     schema = schema_of(id="str", size={"dtype": "float64", "nullable": True}, label="int64")
     written = run(gzip.compress(b"id;size;Label\n007;1.5;null\n8;;NA\n"), schema)

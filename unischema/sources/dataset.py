@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.classes import ClassMap
+from unischema.dataset.ledger import SourceRecord, read_ledger
 from unischema.dataset.manifest import Follows
 from unischema.dataset.opening import open_table
 from unischema.dataset.table import Table
@@ -135,6 +136,10 @@ class DatasetSource(Source):
             groups = range(first, first := first + len(file.rows))
             inputs.append(Input(name, (), file.content_key, _File(opened, groups)))
         return [Listing(inputs)]
+
+    def origins(self, inputs: Sequence[Input]) -> Iterable[SourceRecord]:
+        table = inputs[0].detail.opened.table
+        return read_ledger(table.folder, table.manifest.ledger) if isinstance(table, VersionTable) else ()
 
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[Split]:
         from unischema.read.selection import Criteria, Selection

@@ -1,5 +1,6 @@
 """What the sources of many small files share: batching them into splits, and reading them ahead."""
 
+import functools
 import hashlib
 import json
 import re
@@ -15,6 +16,7 @@ from unischema.sources.entries import plain_extension
 from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.compression import inflate
 from unischema.storage.patterns import find_files
+from unischema.text.tables import fold
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,6 +70,16 @@ def named_files(url: Urls, storage: Storage, max_names: int) -> list[FileInfo]:
 def pack(row: object) -> str:
     """A row of a table or a manifest, as an input's state."""
     return json.dumps(row, separators=(",", ":"))
+
+
+def pack_cells(header: tuple[str, ...], cells: Sequence[str]) -> str:
+    """The cells, and after them a mark of the header, as columns that swap names give other rows."""
+    return pack([*cells, _header_mark(header)])
+
+
+@functools.lru_cache(16)
+def _header_mark(header: tuple[str, ...]) -> str:
+    return digest(pack(list(map(fold, header))))[:6]
 
 
 def digest(text: str) -> str:

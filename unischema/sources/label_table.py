@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from unischema.errors import DataError
 from unischema.sources.base import Input
-from unischema.sources.files import Problem, pack
+from unischema.sources.files import Problem, pack_cells
 from unischema.sources.image_files import IMAGE_EXTENSIONS
 from unischema.sources.labels import composed
 from unischema.storage import urls
@@ -62,7 +62,7 @@ class LabelTable:
         self._depths = sorted({name.count("/") for name in self._rows}, reverse=True)
 
     def _add(self, line: int, cells: list[str]) -> None:
-        row, name = LabelRow(line, pack(cells)), self._spelling(cells[self._file])
+        row, name = LabelRow(line, pack_cells(self.columns.header, cells)), self._spelling(cells[self._file])
         if not name:
             self._nameless.append(row)
         elif (earlier := self._rows.setdefault(name, row)) is not row:

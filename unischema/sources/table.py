@@ -122,7 +122,7 @@ def _row_inputs(
     rows = []
     for line, cells in table:
         named = tuple(files.resolve(cells[place], folder) for place in layout.paths if cells[place].strip())
-        rows.append((line, files.pack(cells), named))
+        rows.append((line, files.pack_cells(layout.names, cells), named))
         if layout.label is not None:
             labels.add(composed(cells[layout.label].strip()))
     found = files.look_up({url for _, _, named in rows for url in named}, storage)
