@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import IO, cast
 
@@ -23,12 +24,14 @@ from unischema.errors import DataError, MissingDependencyError, WorkerError
 DESCRIBE = -1
 
 _FRAME = struct.Struct(">ci")
-_BRIDGE = Path(__file__).with_name("CarbonBridge.java")
+_BRIDGE = "CarbonBridge.java"
 
 
 class _Jvm:
     def __init__(self, places: sdk.Places, classes: Path) -> None:
-        command = sdk.java_command(places, _BRIDGE, classes)
+        source = classes / _BRIDGE  # on Spark's executors, this package may be in a zip file
+        source.write_bytes((resources.files(__package__) / _BRIDGE).read_bytes())
+        command = sdk.java_command(places, source, classes)
         self.places = places
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # Unbuffered, so that a forked child holds no half of a request. Ctrl-C is for Python to handle.
