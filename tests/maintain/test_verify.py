@@ -1,5 +1,6 @@
 import dataclasses
 import io
+import itertools
 import random
 import shutil
 
@@ -44,12 +45,17 @@ def test_a_sound_dataset_passes_wherever_it_is(dataset, web):
 
 def test_a_flipped_byte_is_caught_by_verify_and_by_the_reader(dataset):
     part = sorted(dataset.glob("*.parquet"))[0]
-    size = part.stat().st_size
+    size, metadata = part.stat().st_size, pq.read_metadata(part)
+    needed = set(range(size - 8 - metadata.serialized_size, size))
+    for group, column in itertools.product(range(metadata.num_row_groups), range(metadata.num_columns)):
+        chunk = metadata.row_group(group).column(column)
+        start = chunk.dictionary_page_offset or chunk.data_page_offset
+        needed.update(range(start, start + chunk.total_compressed_size))
     for offset in (0, 4, size - 9, size - 5, size - 1, *random.Random(0).sample(range(4, size), 30)):
         flip(part, offset)
         assert found(dataset) == [("checksum", part.name)]
         with unischema.make_reader(str(dataset), is_batch=False) as reader:
-            if offset < 4:  # Parquet's opening magic, which no row depends on
+            if offset not in needed:  # the opening magic, or a spare copy of metadata that old pyarrow writes
                 assert sorted(map(tuple, reader)) == rows_of([0, 1])
             else:
                 with pytest.raises(CorruptDatasetError, match=part.name):
