@@ -9,10 +9,10 @@ from PIL import Image
 
 from tests.support import shards
 from tests.support.datasets import RowsSource, stored_columns, write_dataset
-from unischema import Unischema, UnischemaField, materialize
+from unischema import Unischema, UnischemaField, materialize, open_dataset
 from unischema.cli.main import main
 from unischema.errors import ConflictError, DataError
-from unischema.sources import ImagesSource, TarSource
+from unischema.sources import DatasetSource, ImagesSource, TarSource
 from unischema.tar import gopen
 from unischema.write import compact, run
 from unischema.write.tasks import WriteSplit
@@ -104,3 +104,25 @@ def test_compact_takes_any_row_that_a_job_could_write(tmp_path, monkeypatch):
     url = write_dataset(tmp_path, NUMBERS, {"x": [1, 2]}, rows_per_part=1)
     assert main(["compact", url, "--engine", "local", "--workers", "1"]) == 0
     assert seen[0].output.max_row_bytes == 10**9
+
+
+@pytest.mark.parametrize("target", ["copy", "original"])
+def test_a_copy_knows_the_sources_of_its_original(tmp_path, target):
+    tars, original, copy = shards.write_shards(tmp_path / "in", range(3)), tmp_path / "original", tmp_path / target
+    shards.run_job(tars, [0, 1], original)
+    local(DatasetSource(original), None, copy, mode="overwrite")
+    shards.run_job(tars, [0, 1, 2], copy, "append")
+    shards.assert_holds(str(copy), [0, 1, 2])
+
+
+def test_a_copy_that_is_kept_up_by_appends_knows_only_the_sources_that_it_took(tmp_path):
+    tars, original, copy = shards.write_shards(tmp_path / "in", range(4)), tmp_path / "original", tmp_path / "copy"
+    shards.run_job(tars, [0], original)
+    assert [local(DatasetSource(original), None, copy).status for _ in range(2)] == ["committed", "unchanged"]
+    shards.run_job(tars, [0, 1], original, "append")
+    local(DatasetSource(original), None, copy, mode="append")
+    shards.run_job(tars, [2, 0, 3], original, "overwrite")
+    local(DatasetSource(original, on_changed="skip"), None, copy, mode="append")
+    assert len(open_dataset(copy)) == 3 * shards.ROWS  # shard 2 lay in a part that was skipped
+    shards.run_job(tars, [0, 1, 2], copy, "append")
+    shards.assert_holds(str(copy), range(4))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from unischema.dataset.classes import ClassMap
+from unischema.dataset.ledger import SourceRecord
 from unischema.dataset.manifest import Follows
 from unischema.errors import DataError
 from unischema.options import check_choice, check_count
@@ -166,6 +167,10 @@ class Source(ABC):
     def inherited(self, storage: Storage) -> tuple[Mapping[str, ClassMap], Mapping[str, Follows]]:
         """Class maps and links to images that the entries bring along from another dataset, by entry."""
         return {}, {}
+
+    def origins(self, inputs: Sequence[Input]) -> Iterable[SourceRecord]:
+        """The sources that a whole listing's rows first came from, so that no append takes those again."""
+        return ()
 
     def listed_classes(self) -> Mapping[str, Sequence[str]]:
         """By entry: the class names that the source's own `classes` option lists, in the order of their ids."""

@@ -22,7 +22,7 @@ _CHECK_TASK_FILES = 5000
 class Comparison:
     new: list[Input]
     changed: list[Input]
-    gone: int
+    gone: set[str]
 
 
 def compare(folder: DatasetFolder, manifest: Manifest, inputs: Sequence[Input], engine: Engine) -> Comparison:
@@ -49,7 +49,7 @@ def compare(folder: DatasetFolder, manifest: Manifest, inputs: Sequence[Input], 
     return Comparison(
         new=[each for each in inputs if each.id not in had_rows or (each.id in differs and not had_rows[each.id])],
         changed=[each for each in inputs if each.id in differs and had_rows[each.id]],
-        gone=len(gone),
+        gone=gone,
     )
 
 

@@ -4,11 +4,12 @@ import hashlib
 import json
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unischema.dataset.classes import ClassMap
 from unischema.dataset.commit import new_attempt
 from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.ledger import SourceRecord, read_ledger
 from unischema.dataset.manifest import Follows, Manifest
 from unischema.errors import ConflictError, DataError, SchemaError, UsageError
 from unischema.schema import Unischema
@@ -35,6 +36,8 @@ class Plan:
     inputs: Sequence[Input]
     """Empty when the dataset needs no change."""
     ignored: int = 0
+    origins: Sequence[SourceRecord] = ()
+    """Where the inputs' rows first came from, if they are another dataset's. The ledger takes these too."""
     splits: Sequence[Split] = ()
     job_id: str = ""
 
@@ -57,16 +60,20 @@ class Planner:
         if not inputs and not (parent and mode == "append"):
             raise no_samples(folder, ignored)
         schema, follows = self.schema, self._follows()
+        origins = list(self.job.source.origins(inputs)) if inputs else []
         if parent and mode == "append":
             check_same_fields(parent, schema, follows, folder)
-            schema, inputs = parent.schema, self._new_inputs(folder, parent, inputs)
+            found = self._compare_for_append(folder, parent, inputs)
+            schema, inputs = parent.schema, found.new
+            # Which origins lie in a skipped input isn't known, and claiming one would lose its rows.
+            origins = [] if found.changed else _not_held(folder, parent, origins)
         elif parent and mode == "create":
-            self._check_already_created(folder, parent, listing, inputs)
+            self._check_already_created(folder, parent, replace(listing, inputs=inputs), origins)
             inputs = []
         classes = self._classes(parent, folder) if inputs else {}
-        return Plan(folder, parent, mode, self.fingerprint, schema, classes, follows, inputs, ignored)
+        return Plan(folder, parent, mode, self.fingerprint, schema, classes, follows, inputs, ignored, origins)
 
-    def _new_inputs(self, folder: DatasetFolder, parent: Manifest, inputs: list[Input]) -> list[Input]:
+    def _compare_for_append(self, folder: DatasetFolder, parent: Manifest, inputs: list[Input]) -> identity.Comparison:
         found = identity.compare(folder, parent, inputs, self.engine)
         if found.changed:
             what = f"{found.changed[0].id}{_and_more(len(found.changed) - 1)} changed since {folder} took it in"
@@ -76,19 +83,20 @@ class Planner:
                     "content, or set `on_changed: skip` to keep the old."
                 )
             log.warning("%s; skipped.", what)
-        return found.new
+        return found
 
     def _check_already_created(
-        self, folder: DatasetFolder, parent: Manifest, listing: Listing, inputs: list[Input]
+        self, folder: DatasetFolder, parent: Manifest, listing: Listing, origins: Sequence[SourceRecord]
     ) -> None:
         remedy = "Use --mode overwrite to replace it, --mode append to add new sources, or another output."
         if parent.job.fingerprint != self.fingerprint:
             raise ConflictError(f"{folder} already holds a dataset, made with another schema or options. {remedy}")
-        found = identity.compare(folder, parent, inputs, self.engine)
-        if found.new or found.changed or found.gone:
+        found = identity.compare(folder, parent, listing.inputs, self.engine)
+        gone = len(found.gone - {record.id for record in origins})
+        if found.new or found.changed or gone:
             raise ConflictError(
                 f"{folder} already holds a dataset, made from other sources ({len(found.new):,} new, "
-                f"{len(found.changed):,} changed, {found.gone:,} gone). {remedy}"
+                f"{len(found.changed):,} changed, {gone:,} gone). {remedy}"
             )
         # The same files have other classes when `url` names a folder above or below the one that it did.
         mapper = Mapper(self.job.source, self.schema)
@@ -234,6 +242,11 @@ def _distinct(inputs: Sequence[Input]) -> list[Input]:
         if first is not each and (first.files, first.state) != (each.files, each.state):
             raise UsageError(f"The source names {each.id} twice, in two different ways. Remove one.")
     return list(by_id.values())
+
+
+def _not_held(folder: DatasetFolder, manifest: Manifest, records: list[SourceRecord]) -> list[SourceRecord]:
+    held = {each.id: each.rows for each in read_ledger(folder, manifest.ledger)} if records else {}
+    return [each for each in records if each.id not in held or (each.rows and not held[each.id])]
 
 
 def _and_more(count: int) -> str:

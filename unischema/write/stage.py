@@ -144,6 +144,7 @@ class Staged:
         return counts
 
     def ledger(self) -> Iterator[SourceRecord]:
+        yield from self.plan.origins
         remaining = {source: len(numbers) for source, numbers in self._sharers().items()}
         partial: dict[str, SourceRecord] = {}
         for split, receipt in zip(self.plan.splits, self.splits, strict=True):
