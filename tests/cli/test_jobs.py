@@ -9,6 +9,7 @@ import pytest
 from tests.support.datasets import snapshot, stored_arrays, stored_columns
 from tests.support.mnist import REPOSITORY, SLICE, idx_array, write_pair
 from unischema.cli.main import main
+from unischema.write.engines.spark import SparkEngine
 
 JOB = """\
 source:
@@ -167,3 +168,18 @@ def test_a_mistyped_setting_shows_no_secret(job, capsys, setting):
     printed = "".join(capsys.readouterr())
     assert setting[:10] in printed
     assert "hunter2" not in printed
+
+
+@pytest.mark.parametrize("given_by", ["--properties-file", "SPARK_CONF_DIR"])
+def test_a_dry_run_uses_the_s3_settings_in_spark_s_files(job, tmp_path, monkeypatch, moto, given_by):
+    bucket, settings = moto.new_bucket(), tmp_path / "spark-defaults.conf"
+    settings.write_text(f"spark.hadoop.fs.s3a.endpoint {moto.endpoint}\n")
+    if given_by == "SPARK_CONF_DIR":
+        monkeypatch.setenv(given_by, str(tmp_path))
+    else:
+        monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", f"{given_by} {settings} pyspark-shell")
+    asked = []
+    monkeypatch.setattr(SparkEngine, "conf", lambda self: asked.append(True) or {})
+    options = f"storage_options={json.dumps(moto.options)}"
+    assert main(["materialize", str(job), "--dry-run", "--output", f"{bucket}/out", "--set", options]) == 0
+    assert asked == [True]

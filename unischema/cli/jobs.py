@@ -23,6 +23,7 @@ from unischema.write import compact as compaction
 from unischema.write.dry_run import dry_run as try_out
 from unischema.write.engines.choice import EngineOptions, open_engine
 from unischema.write.engines.progress import log_lines
+from unischema.write.engines.spark_session import has_s3_settings
 from unischema.write.job import Job, Output
 from unischema.write.job_file import Overrides, job_from_mapping, read_job_file
 from unischema.write.result import DatasetResult, JobResult
@@ -61,7 +62,7 @@ def materialize(
         options = _engine_options(engine, workers)
         job = _load(job_file, overrides)
         # A dry run starts Spark only to learn the S3 settings that it was given.
-        if dry_run and "fs.s3a." not in os.environ.get("PYSPARK_SUBMIT_ARGS", ""):
+        if dry_run and not ("s3" in map(urls.scheme, job.places) and engine == "spark" and has_s3_settings()):
             options = EngineOptions("local", workers=1)
         report.storage = Storage(job.storage_options)
         with open_engine(options, job.places, job.storage_options) as (runner, report.storage):

@@ -1,8 +1,10 @@
 """Starting Spark quietly, and saying plainly why it won't start."""
 
 import contextlib
+import itertools
 import os
 import re
+import shlex
 import shutil
 import sys
 import threading
@@ -30,6 +32,20 @@ def check_java() -> None:
             f"Spark needs Java, and {where}. Either install Java 17 or newer, or add --engine local to run the "
             "same job without Spark."
         )
+
+
+def has_s3_settings() -> bool:
+    """Whether Spark would be given any `fs.s3a.*` setting, found without starting it."""
+    arguments = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
+    files = [path for option, path in itertools.pairwise(arguments) if option.endswith("properties-file")]
+    home = os.environ.get("SPARK_HOME")
+    if folder := os.environ.get("SPARK_CONF_DIR") or (home and os.path.join(home, "conf")):
+        files.append(os.path.join(folder, "spark-defaults.conf"))
+    lines = list(arguments)
+    for file in files:
+        with contextlib.suppress(OSError), open(file, errors="replace") as properties:
+            lines += properties
+    return any("fs.s3a." in line and not line.lstrip().startswith(("#", "!")) for line in lines)
 
 
 def start_session() -> tuple[Any, bool]:
