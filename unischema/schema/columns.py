@@ -98,7 +98,8 @@ def cell_sizes(column: pa.Array) -> NDArray[np.int64]:
     kind = column.type
     if pa.types.is_list(kind):
         before = np.concatenate([[0], np.cumsum(cell_sizes(column.values))])
-        return np.diff(before[offsets(column)]).astype(np.int64) + 4
+        sizes: NDArray[np.int64] = np.diff(before[offsets(column)]).astype(np.int64) + 4
+        return sizes
     if pa.types.is_binary(kind) or pa.types.is_string(kind):
         return np.diff(offsets(column)).astype(np.int64) + 4
     return np.full(len(column), max(kind.bit_width // 8, 1), np.int64)

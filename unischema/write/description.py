@@ -130,7 +130,7 @@ def _parts_of(value: Any) -> Any:
         return [kind, object.__getstate__(value)]
     if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_dict"):  # its repr leaves rows out
         return [value.to_dict()]
-    if callable(value) and kind.__repr__ is object.__repr__:
+    if callable(value) and repr(value) == object.__repr__(value):
         options = getattr(value, "__dict__", {})
         return [kind, {name: each for name, each in options.items() if not name.startswith("_")}]
     return None

@@ -144,7 +144,7 @@ def _values_of(column: Any) -> list[Any]:
         return [None if cell is None else Encoded(cell) for cell in column.to_pylist()]
     if not np.ma.is_masked(column):
         return list(np.asarray(column))
-    nulls = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1).tolist()
+    nulls: Any = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1).tolist()
     return [None if null else value for value, null in zip(np.asarray(column), nulls, strict=True)]
 
 
