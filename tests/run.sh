@@ -4,6 +4,8 @@
 set -euo pipefail
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../scripts/environment.sh"
 cd "$checkout"
+# Many tests start a Python of their own, which would otherwise compile its libraries every time.
+unset PYTHONDONTWRITEBYTECODE
 
 needs_services="cluster or minio or hdfs or airflow or kafka or carbon"
 beyond_quick="slow or spark or torch or petastorm or $needs_services"
