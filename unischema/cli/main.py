@@ -37,9 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     from unischema.cli.console import new_app, run_app
 
-    app = new_app(
-        "Turn MNIST files, tar shards and image folders into Parquet datasets, and look after them."
-    )
+    app = new_app("Turn MNIST files, tar shards and image folders into Parquet datasets, and look after them.")
     app.callback()(lambda: None)
     for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
         module = import_module(f"unischema.cli.{_COMMANDS[name]}")

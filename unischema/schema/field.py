@@ -85,9 +85,7 @@ class UnischemaField:
             if isinstance(value, Encoded):
                 cell = value.cell
             else:
-                cell = (
-                    None if value is None or value is np.ma.masked else self.stored_codec.encode(self, value)
-                )
+                cell = None if value is None or value is np.ma.masked else self.stored_codec.encode(self, value)
             if cell is None and not self.nullable:
                 raise DataError("it has no value. Supply one, or make the field nullable.")
         except DataError as error:
@@ -125,9 +123,7 @@ class UnischemaField:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        return (
-            f"UnischemaField({self.name!r}, {self.type_name!r}, {self.shape}, {self.codec}, {self.nullable})"
-        )
+        return f"UnischemaField({self.name!r}, {self.type_name!r}, {self.shape}, {self.codec}, {self.nullable})"
 
 
 def as_field(given: Any) -> UnischemaField:
@@ -144,9 +140,7 @@ def as_field(given: Any) -> UnischemaField:
 
 def _as_shape(given: Any) -> Shape:
     def is_size(size: Any) -> bool:
-        return size is None or (
-            isinstance(size, int | np.integer) and not isinstance(size, bool) and bool(size >= 0)
-        )
+        return size is None or (isinstance(size, int | np.integer) and not isinstance(size, bool) and bool(size >= 0))
 
     if given is None:
         return ()
@@ -170,8 +164,6 @@ def _as_codec(given: Any) -> Codec | None:
                 return CompressedNdarrayCodec()
             case "CompressedImageCodec":
                 return CompressedImageCodec(given._image_codec.lstrip("."), given._quality)
-    if not isinstance(given, type) and all(
-        hasattr(given, name) for name in ("encode", "decode", "spark_dtype")
-    ):
+    if not isinstance(given, type) and all(hasattr(given, name) for name in ("encode", "decode", "spark_dtype")):
         return CustomCodec.wrapping(given)
     raise SchemaError(f"{given!r} isn't a codec. Use an instance of a class in unischema.codecs.")
