@@ -50,3 +50,9 @@ def spark():
         del os.environ["PYSPARK_SUBMIT_ARGS"], os.environ["SPARK_CONF_DIR"]
     yield session
     session.stop()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("spark"):  # pyspark 3.5 leaves the socket of each collect() unclosed
+            item.add_marker(pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning"))

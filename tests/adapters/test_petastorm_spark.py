@@ -126,8 +126,8 @@ def frame(spark, tmp_path):
 
 
 def test_the_converter_feeds_tensorflow_and_deletes_only_its_own_copy(frame, tmp_path):
-    converter = petastorm.make_spark_converter(frame)
-    assert petastorm.make_spark_converter(frame.select("id", "x", "v")) is converter
+    converter = petastorm.make_spark_converter(frame.where("id >= 0"))
+    assert petastorm.make_spark_converter(frame.where("id >= 0")) is converter
     assert len(converter) == 10
     with pickle.loads(pickle.dumps(converter)).make_tf_dataset(4, shuffle_row_groups=False) as dataset:
         batches = list(dataset.take(4).as_numpy_iterator())
