@@ -1,9 +1,32 @@
 """Parquet training datasets under a declared schema. Names load on first use, so the import stays light."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unischema._version import __version__ as __version__
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from unischema.adapters.tensorflow import make_dataset as make_dataset
+    from unischema.adapters.tensorflow import make_tensor as make_tensor
+    from unischema.adapters.torch import make_data_loader as make_data_loader
+    from unischema.cli.jobs import run_job as run_job
+    from unischema.iotensor import IOTensor as IOTensor
+    from unischema.iotensor.images import image_input as image_input
+    from unischema.iotensor.images import image_input_dataset as image_input_dataset
+    from unischema.iotensor.images import image_resolve as image_resolve
+    from unischema.read import NGram as NGram
+    from unischema.read import Reader as Reader
+    from unischema.read import TransformSpec as TransformSpec
+    from unischema.read import WeightedSamplingReader as WeightedSamplingReader
+    from unischema.read import make_reader as make_reader
+    from unischema.read import open_dataset as open_dataset
+    from unischema.read.image_size import RandomResizedCrop as RandomResizedCrop
+    from unischema.read.image_size import Resize as Resize
+    from unischema.refs import FileRef as FileRef
+    from unischema.schema import Unischema as Unischema
+    from unischema.schema import UnischemaField as UnischemaField
+    from unischema.storage.streams import open as open
+    from unischema.write import materialize as materialize
 
 _EXPORTS = {
     "FileRef": "unischema.refs",
@@ -15,18 +38,18 @@ _EXPORTS = {
     "TransformSpec": "unischema.read",
     "Unischema": "unischema.schema",
     "UnischemaField": "unischema.schema",
+    "WeightedSamplingReader": "unischema.read",
     "image_input": "unischema.iotensor.images",
     "image_input_dataset": "unischema.iotensor.images",
     "image_resolve": "unischema.iotensor.images",
-    "WeightedSamplingReader": "unischema.read",
     "make_data_loader": "unischema.adapters.torch",
     "make_dataset": "unischema.adapters.tensorflow",
     "make_reader": "unischema.read",
     "make_tensor": "unischema.adapters.tensorflow",
     "materialize": "unischema.write",
-    "run_job": "unischema.cli.jobs",
     "open": "unischema.storage.streams",
     "open_dataset": "unischema.read",
+    "run_job": "unischema.cli.jobs",
 }
 _SUBMODULES = ("codecs", "errors", "maintain", "predicates", "sources", "tar")
 

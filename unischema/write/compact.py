@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from unischema import sources
 from unischema.dataset.folder import DatasetFolder
 from unischema.sources.base import Engine
+from unischema.sources.dataset import DatasetSource
 from unischema.storage import Storage
 from unischema.write.job import LARGEST_ROW, Job, Output
 from unischema.write.output_folder import current_version
@@ -17,7 +17,7 @@ def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
     """The class maps, the ledger and the fingerprint carry over, so the next append adds nothing twice."""
     folder = DatasetFolder(output.url, storage)
     parent = current_version(folder, "append") or folder.resolve()
-    source = sources.DatasetSource(folder.url, version=parent.version)
+    source = DatasetSource(folder.url, version=parent.version)
     (listing,) = source.discover(storage)
     as_it_is = (output.shuffle_seed, output.row_group_mb, output.row_group_rows) == (None, None, None)
     nothing_to_merge = as_it_is and len(source.plan(listing.inputs, storage, engine)) >= len(parent.parts)
