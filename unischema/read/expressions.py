@@ -39,7 +39,10 @@ class ExpressionFilter:
             found, field = statistics[column.name], pc.field(column.name)
             # Floats may hold NaNs that their bounds leave out.
             if found.nulls == 0 and found.bounds and not pa.types.is_floating(column.type):
-                low, high = (pa.scalar(bound, column.type) for bound in found.bounds)
+                try:
+                    low, high = (pa.scalar(bound, column.type) for bound in found.bounds)
+                except (pa.ArrowException, OverflowError, TypeError):  # the file has another type of column
+                    continue
                 known &= (field == low) if low == high else (field >= low) & (field <= high)
         posing = ds.FileSystemDataset.from_paths(
             ["/row-group"],
@@ -48,9 +51,18 @@ class ExpressionFilter:
             pyarrow.fs.LocalFileSystem(),
             partitions=[known],
         )
-        return None if list(posing.get_fragments(self._expression)) else False
+        try:
+            return None if list(posing.get_fragments(self._expression)) else False
+        except pa.ArrowException:  # the rows decide, and `mask` reports what is wrong
+            return None
 
     def mask(self, stored: Mapping[str, pa.Array]) -> NDArray[np.bool_]:
         table = pa.Table.from_arrays([stored[name] for name in self.names], schema=self._schema)
-        result = ds.dataset(table).to_table(columns={"kept": self._expression}, use_threads=False)
+        try:
+            result = ds.dataset(table).to_table(columns={"kept": self._expression}, use_threads=False)
+        except pa.ArrowException as error:
+            raise UsageError(
+                f"filters: {self._expression} fails on this data ({error}). "
+                "Give its constants their field's type, or use (field, operator, value)."
+            ) from None
         return np.array(columns.to_numpy(columns.one_chunk(result["kept"].fill_null(False))))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 from unischema.dataset.table import Statistics
 from unischema.errors import UsageError
 from unischema.options import check_choice, suggest
-from unischema.read import batches
+from unischema.read import batches, times
 from unischema.schema import Unischema, UnischemaField
 
 Verdict = bool | None
@@ -30,6 +32,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_BOUND_TYPES = {"b": bool, "i": int, "u": int, "f": float | int, "M": datetime.date}
+_OBJECT_BOUND_TYPES = {"str": str, "bytes": bytes, "decimal": decimal.Decimal}
 
 
 class Filter(Protocol):
@@ -106,7 +110,7 @@ class _Term:
             return
         if isinstance(value, str | bytes) or not isinstance(value, Iterable):
             raise UsageError(f"filters: {operation!r} needs a list or set of values, not {value!r}.")
-        listed = list(value)
+        listed = value.to_pylist() if isinstance(value, pa.Array | pa.ChunkedArray) else list(value)
         self._nulls_pass = any(each is None for each in listed) == (operation == "in")
         self._members = _members(self.field, [_operand(self.field, each) for each in listed if each is not None])
         self._set = set(self._members) if self._members.dtype == object else set()
@@ -118,6 +122,10 @@ class _Term:
         return passed
 
     def _test(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        if self._operation in _COMPARISONS and values.dtype.kind == "M":
+            ticks = values.astype(np.int64)
+            sides = (ticks > math.floor(self._value)).astype(np.int8) - (ticks < math.ceil(self._value))
+            return np.asarray(_COMPARISONS[self._operation](sides, 0), np.bool_)
         if self._operation in _COMPARISONS:
             # Exactly, so that NumPy's releases, which round a Python float differently, agree.
             exact = values.astype(np.float64) if values.dtype.kind == "f" else values
@@ -142,16 +150,16 @@ class _Term:
     def _outcomes(self, low: Any, high: Any) -> set[bool]:
         """What the values between two bounds may give."""
         dtype = self.field.array_dtype
-        if isinstance(low, str) != (self.field.type_name == "str"):  # stored as another kind of column
+        ends = _ends(self.field, low, high)
+        if ends is None:
             return {True, False}
-        ends = np.array([_naive(low), _naive(high)], dtype)
         # Statistics don't tell whether there are NaNs.
         samples = [ends, np.full(1, np.nan, dtype)] if dtype.kind == "f" else [ends]
         outcomes = set(self._test(np.concatenate(samples)).tolist())
         if ends[0] == ends[1] or self._operation in ("<", "<=", ">", ">="):
             return outcomes
         if self._operation in _COMPARISONS:
-            exact = ends.astype(np.float64) if dtype.kind == "f" else ends
+            exact = (ends.astype(np.int64) if dtype.kind == "M" else ends).tolist()
             hit = bool(exact[0] <= self._value <= exact[1])
         else:
             inside = np.searchsorted(self._members, ends[1:], "right") - np.searchsorted(self._members, ends[:1])
@@ -159,22 +167,32 @@ class _Term:
         return {True, False} if hit else outcomes
 
 
-def _naive(value: Any) -> Any:
-    aware = isinstance(value, datetime.datetime) and value.tzinfo is not None
-    return value.astimezone(datetime.UTC).replace(tzinfo=None) if aware else value
+def _ends(field: UnischemaField, low: Any, high: Any) -> NDArray[Any] | None:
+    """Bounds in the field's dtype. None if it can't hold them, as when a file has another type of column."""
+    kind = field.array_dtype.kind
+    expected: Any = _BOUND_TYPES.get(kind) or _OBJECT_BOUND_TYPES.get(field.type_name, ())
+    if not isinstance(low, expected):
+        return None
+    ends = _members(field, [_operand(field, bound) if kind == "M" else bound for bound in (low, high)])
+    return ends if len(ends) == 2 else None
 
 
 def _operand(field: UnischemaField, value: Any) -> Any:
-    """A value in a type that compares with the field's. Text is parsed, as partitions are named by it."""
+    """A value in a type that compares with the field's. Text is parsed, as partitions are named by it.
+
+    A time becomes an exact number of the field's ticks.
+    """
     kind = field.array_dtype.kind
     value = value.item() if isinstance(value, np.generic) and not isinstance(value, np.datetime64) else value
     try:
-        if kind == "M" and isinstance(value, str | datetime.date | np.datetime64):
-            if hasattr(value, "to_datetime64"):  # pandas keeps nanoseconds
-                return value.to_datetime64()
-            return np.datetime64(_naive(datetime.datetime.fromisoformat(value) if isinstance(value, str) else value))
+        if kind == "M":
+            instant = times.nanoseconds(datetime.datetime.fromisoformat(value) if isinstance(value, str) else value)
+            if instant is not None:
+                return Fraction(instant, times.tick(field.array_dtype))
         if field.type_name == "decimal" and isinstance(value, str | int | float | decimal.Decimal):
-            return decimal.Decimal(str(value))
+            exact = decimal.Decimal(str(value))
+            if not exact.is_nan():
+                return exact
         if kind in "biuf" and isinstance(value, str | numbers.Real | decimal.Decimal):
             number: Any = decimal.Decimal(value) if isinstance(value, str) else value
             whole = kind != "f" and abs(number) < 1 << 64 and number == int(number)
@@ -198,5 +216,6 @@ def _members(field: UnischemaField, values: list[Any]) -> NDArray[Any]:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = [value for value in values if isinstance(value, int) and low <= value <= high]
     elif dtype.kind == "M":
-        values = [value for value in values if value.astype(dtype) == value]
+        ticks = [int(value) for value in values if value.denominator == 1 and abs(value) < 1 << 63]
+        return np.sort(np.array(ticks, np.int64)).view(dtype)
     return np.sort(np.array(values, dtype))

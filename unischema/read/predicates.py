@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import UsageError
+from unischema.read import times
 
 _BUCKETS = 2**63 - 1
 
@@ -23,6 +24,10 @@ def _as_set(values: Iterable[Any]) -> frozenset[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise UsageError(f"A predicate needs a list or set of values, not {values!r}.")
     return frozenset(values)
+
+
+def _times_among(values: Iterable[Any]) -> frozenset[int | None]:
+    return frozenset(map(times.nanoseconds, values)) - {None}
 
 
 def check_predicate(given: Any) -> None:
@@ -54,10 +59,11 @@ class in_set(_OfOneField):
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: Any) -> None:
         super().__init__(predicate_field)
         self._values = _as_set(inclusion_values)
+        self._times = _times_among(self._values)
 
     def do_include(self, values: Mapping[str, Any]) -> bool:
         value = values[self._field]
-        return value in self._values or (isinstance(value, np.datetime64) and value.item() in self._values)
+        return times.nanoseconds(value) in self._times if isinstance(value, np.datetime64) else value in self._values
 
 
 class in_intersection(_OfOneField):
@@ -66,9 +72,12 @@ class in_intersection(_OfOneField):
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: Any) -> None:
         super().__init__(predicate_field)
         self._values = _as_set(inclusion_values)
+        self._times = _times_among(self._values)
 
     def do_include(self, values: Mapping[str, Any]) -> bool:
         array = values[self._field]
+        if isinstance(array, np.ndarray) and array.dtype.kind == "M":
+            return not self._times.isdisjoint(map(times.nanoseconds, array.ravel()))
         return array is not None and not self._values.isdisjoint(np.asarray(array).ravel().tolist())
 
 
