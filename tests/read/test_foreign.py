@@ -129,6 +129,15 @@ def test_folders_that_are_not_plain_parquet(tmp_path):
         make_reader(tmp_path)
 
 
+def test_a_spark_streams_output_is_refused_as_it_may_hold_uncommitted_files(tmp_path):
+    path = write(tmp_path / "part-0.parquet", id=[1])
+    (tmp_path / "_spark_metadata").mkdir()
+    (tmp_path / "_spark_metadata/0").write_text("v1\n")
+    with pytest.raises(UsageError, match=r"Structured Streaming.*`spark` source"):
+        make_reader(tmp_path)
+    assert rows_of(path) == [{"id": 1}]
+
+
 def test_a_list_of_files(tmp_path, numbered):
     files = [write(tmp_path / f"k={n}/a.parquet", id=[n]) for n in (2, 1)]
     assert rows_of(files) == [{"id": 2, "k": 2}, {"id": 1, "k": 1}]

@@ -29,7 +29,7 @@ _NEVER_DATA = (
     ),
     *(".csv", ".tsv", ".yaml", ".yml", ".xml", ".jpg", ".jpeg", ".png", ".tar", ".npy", ".wav"),
 )
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark Structured Streaming"}
 _LISTED_TYPES = ("parquet", "carbon", "carbondata")
 _STAT_THREADS = 16
 
@@ -43,7 +43,7 @@ def files_in_folder(storage: Storage, folder: str) -> list[FileInfo]:
         if kinds or (above[-1:] == ["metadata"] and name.endswith(".metadata.json")):
             raise UsageError(
                 f"{urls.redact(folder)} is a table of {kinds[0] if kinds else 'Iceberg'}'s, whose files "
-                "include deleted rows. Write a dataset from it with the `spark` source."
+                "may hold deleted or uncommitted rows. Write a dataset from it with the `spark` source."
             )
         if MANIFESTS in above[1:]:
             datasets.add("/".join(above[: above.index(MANIFESTS, 1)]))
