@@ -7,6 +7,7 @@ import pytest
 from tests.support.datasets import write_dataset
 from tests.support.reading import check_numbered, ids, write_numbered
 from unischema import Unischema, UnischemaField, make_reader
+from unischema.errors import UsageError
 
 NOISE_BYTES = 40 * 5 * 4000
 
@@ -97,3 +98,9 @@ def test_only_its_own_stale_entries_make_way(noise, numbered, tmp_path):
     hits_and_misses(noise, on_disk(tmp_path, 50_000))
     assert len(entries(tmp_path)) == 2
     assert (tmp_path / "notes.txt").read_text() == "mine" * 100_000
+
+
+@pytest.mark.parametrize("setting", [{"cache_location": "cache"}, {"cache_size_limit": 10**6}])
+def test_a_cache_setting_without_a_type_is_refused(numbered, setting):
+    with pytest.raises(UsageError, match="needs a cache_type"):
+        make_reader(numbered, cache_properties=setting)

@@ -43,7 +43,12 @@ class CacheOptions:
     @classmethod
     def of(cls, properties: Mapping[str, Any]) -> CacheOptions:
         check_keys(properties, [each.name for each in fields(cls)], "cache_properties")
-        return cls(**{key: value for key, value in properties.items() if value is not None})
+        given = {key: value for key, value in properties.items() if value is not None}
+        if "cache_type" not in given and (
+            idle := [key for key in ("cache_location", "cache_size_limit") if key in given]
+        ):
+            raise UsageError(f"{idle[0]} needs a cache_type: 'local-disk' or 'memory-cache'.")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         check_choice(self.cache_type, ("null", "memory-cache", "local-disk"), "cache_type")
