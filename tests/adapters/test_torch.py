@@ -177,3 +177,13 @@ def test_a_dataloader_can_batch_rows_and_have_idle_workers(torch, adapter, numbe
     with make_reader(numbered, seed=1, batch_size=ROWS) as reader:
         loader = torch.utils.data.DataLoader(adapter.ReaderDataset(reader), batch_size=None, num_workers=2)
         assert ids(loader) + ids(loader) == plain_ids(numbered, seed=1, batch_size=ROWS, num_epochs=2)
+
+
+def test_an_endless_loader_goes_on_from_inside_one_of_the_readers_batches(adapter, numbered):
+    with make_reader(numbered, **SEEDED) as reader:
+        expected = [number for batch in reader for number in batch.id.tolist()]
+    with adapter.make_data_loader(make_reader(numbered, num_epochs=None, **SEEDED), 3) as loader:
+        loops = [[batch["id"].tolist() for batch in itertools.islice(loader, 2)] for _ in range(4)]
+        assert np.ravel(loops).tolist() == expected[:24]
+        loader.load_state_dict(make_reader(numbered, **SEEDED).state_dict())
+        assert next(iter(loader))["id"].tolist() == expected[:3]

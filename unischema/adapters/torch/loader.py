@@ -60,9 +60,10 @@ class DataLoader:
         return -(-rows * (self.reader.num_epochs or 1) // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
+        skipped = self._rows_handed_out()
         with self.reader.open_pass() as reading:
-            self._reading, self._items_taken, self._rows_of_next_item = reading, 0, 0
-            for columns, items, rows in self._batches(reading):
+            self._reading, self._items_taken, self._rows_of_next_item = reading, 0, skipped
+            for columns, items, rows in self._batches(reading, skipped):
                 if self._collate is None:
                     batch = self._converter.batch(columns)
                 else:
@@ -76,14 +77,21 @@ class DataLoader:
                         reading.commit(items)
                 yield batch
 
-    def _batches(self, reading: Pass) -> Iterator[tuple[list[Array], int, int]]:
+    def _rows_handed_out(self) -> int:
+        """Of the item that an endless reader stands at, if the last loop was left inside it."""
+        if self._reading is None or self._reading.items is not None:
+            return 0
+        left_at = self.reader.position_after(self._reading.start, self._items_taken)
+        return self._rows_of_next_item if self.reader.position == left_at else 0
+
+    def _batches(self, reading: Pass, skipped: int) -> Iterator[tuple[list[Array], int, int]]:
         """Each batch's columns, and how far it reaches: whole items of the pass, and rows of the next."""
         item_rows = self.reader.batch_size or 1
         regrouped = item_rows != self.batch_size
         held: list[list[Array]] = []
         held_rows = items_before = 0
         for chunk in reading:
-            start = 0
+            start, skipped = skipped, 0
             while start < chunk.rows:
                 stop = min(start + self.batch_size - held_rows, chunk.rows)
                 held.append([column[start:stop] for column in chunk.columns])
