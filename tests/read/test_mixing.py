@@ -74,3 +74,13 @@ def test_readers_must_agree(numbered, tmp_path):
     pets = [write_dataset(tmp_path / n, schema, {"label": [n]}, class_entries=["label"]) for n in ("cat", "dog")]
     with pytest.raises(UsageError, match="id 0 is 'cat' for reader 0 but 'dog'"):
         WeightedSamplingReader([make_reader(url) for url in pets], (1, 1))
+
+
+def test_class_maps_are_compared_between_all_the_readers(tmp_path):
+    schema = Unischema("Labels", [UnischemaField("label", "int64")])
+    readers = [
+        make_reader(write_dataset(tmp_path / names[-1], schema, {"label": names}, class_entries=["label"]))
+        for names in (["ant"], ["ant", "bee"], ["ant", "cat"])
+    ]
+    with pytest.raises(UsageError, match="the id 1 is 'bee' for reader 1 but 'cat' for reader 2"):
+        WeightedSamplingReader(readers, [1, 1, 1])

@@ -180,15 +180,22 @@ def _check(readers: Sequence[Stream], weights: Sequence[Any]) -> None:
                 f"Readers 0 and {number} yield different fields: {list(first.fields)} and "
                 f"{list(reader.fields)}. Make them alike with schema_fields or a TransformSpec."
             )
-        ours, theirs = getattr(first, "classes", {}), getattr(reader, "classes", {})
-        for name in ours.keys() & theirs.keys() & first.layout.schema.fields.keys():
-            clashes = [key for key in ours[name].keys() & theirs[name].keys() if ours[name][key] != theirs[name][key]]
-            if clashes and not any(getattr(each, "transform_spec", None) for each in (first, reader)):
-                raise UsageError(
-                    f"In {name!r}, the id {clashes[0]} is {ours[name][clashes[0]]!r} for reader 0 but "
-                    f"{theirs[name][clashes[0]]!r} for reader {number}. Write both with the same `classes:`, "
-                    "or renumber one in a TransformSpec."
-                )
+    _check_classes(readers)
+
+
+def _check_classes(readers: Sequence[Stream]) -> None:
+    named: dict[tuple[str, int], tuple[str, int]] = {}
+    for number, reader in enumerate(readers):
+        if getattr(reader, "transform_spec", None):  # it may renumber them
+            continue
+        for name, classes in getattr(reader, "classes", {}).items():
+            for key, label in classes.items():
+                known, earlier = named.setdefault((name, key), (label, number))
+                if known != label and name in reader.layout.schema.fields:
+                    raise UsageError(
+                        f"In {name!r}, the id {key} is {known!r} for reader {earlier} but {label!r} for reader "
+                        f"{number}. Write both with the same `classes:`, or renumber one in a TransformSpec."
+                    )
 
 
 def _choices(position: MixPosition, bounds: tuple[float, ...], left: list[int | None]) -> Iterator[NDArray[np.intp]]:
