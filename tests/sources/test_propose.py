@@ -146,3 +146,35 @@ def test_parquet(init, rows, tmp_path):
 def test_what_no_source_reads_is_a_wrong_call(tmp_path, capsys):
     assert main(["init", str(write_files(tmp_path, {"notes.docx": "x"}))]) == 2
     assert "nothing that a source reads" in capsys.readouterr().err
+
+
+def test_numbers_after_a_dot_are_part_of_the_key(init, rows):
+    members = [(f"{kind}.{number}.png", picture(number)) for kind in ("cat", "dog") for number in range(40)]
+    job = init({"pets.tar": tar_bytes(members)})
+    assert job["source"]["key_split"] == "last"
+    assert {row["key"]: row["image"] for row in rows()} == {name[:-4]: int(name.split(".")[1]) for name, _ in members}
+
+
+def test_numbered_views_of_a_sample_stay_together(init, rows):
+    init({"views.tar": tar_bytes([(f"{key}.{view}.png", picture(view)) for key in "ab" for view in (1, 2)])})
+    assert [tuple(row.values()) for row in rows()] == [("a", 1, 2), ("b", 1, 2)]
+
+
+def test_a_table_that_cannot_be_read_is_named_with_the_cause(init, tmp_path):
+    init({"a.png": 1, "labels.csv": "id,label\na,café\n".encode("cp1252")})
+    (comment,) = [line for line in (tmp_path / "job.yaml").read_text().splitlines() if "labels.csv" in line]
+    assert "isn't used" in comment and "cp1252" in comment
+
+
+def test_class_folders_in_a_tar_get_a_hint_whose_recipe_works(init, tmp_path):
+    job = init({"pets.tar": tar_bytes([("pets/dog/a.png", picture(1)), ("pets/cat/a.png", picture(2))])})
+    assert "There is no label" in (tmp_path / "job.yaml").read_text()
+    (tmp_path / "folder_labels.py").write_text(
+        'def by_folder(entries):\n    return entries | {"label": entries["__key__"].split("/")[-2]}\n'
+    )
+    job["source"]["transform"] = "folder_labels:by_folder"
+    job["source"]["fields"]["label"] = {"classes": ["cat", "dog"]}
+    job["schema"]["fields"]["label"] = {"dtype": "int64"}
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    assert main(["materialize", str(tmp_path / "job.yaml"), "--engine", "local", "--mode", "overwrite"]) == 0
+    assert sorted(rows_at(tmp_path / "out")) == [("pets/cat/a", 2, 0), ("pets/dog/a", 1, 1)]

@@ -19,7 +19,7 @@ from unischema.sources.files import Problem
 from unischema.sources.image_files import IMAGE_EXTENSIONS, sidecar_extension
 from unischema.sources.images import ImagesSource
 from unischema.sources.propose_fields import Proposal, cell_type, header_of, propose_field, upright_size
-from unischema.sources.propose_source import Section, recognise
+from unischema.sources.propose_source import Section, recognise, unreadable_tables
 from unischema.sources.registry import source_from_mapping
 from unischema.sources.table import TableSource
 from unischema.sources.tar import TarSource
@@ -33,6 +33,7 @@ _SAMPLES = 400
 _SHARDS = 4
 _ROWS = 100_000
 _HELD_BYTES = 256 << 20
+_DOTTED_ENTRIES = 32
 _NOT_PROPOSED = {
     "tar": {"__source__"},
     "images": {"__key__", "class_name"},
@@ -67,6 +68,9 @@ def propose_job(url: urls.UrlLike, storage: Storage, output: str | None = None) 
         proposals, schema_name = _declared(schema), schema.name
     else:
         look = _look_at(source, telling, storage)
+        if section["type"] == "tar" and _has_dots_in_keys(look.samples):
+            section["key_split"] = "last"
+            look = _look_at(source_from_mapping(section), telling, storage)
         if not look.samples:
             problems = look.problems + look.listed_problems
             raise (
@@ -77,6 +81,7 @@ def propose_job(url: urls.UrlLike, storage: Storage, output: str | None = None) 
         proposals, schema_name = _proposals(section["type"], look), name.title().replace("_", "")
     lines = [f"# Proposed from {len(look.samples):,} samples. Check the schema, then run:"] if look.samples else []
     lines += ["#   unischema materialize THIS_FILE"] if lines else []
+    lines += _label_lines(section, look, proposals, storage)
     lines += _source_lines(section, proposals)
     lines += ["schema:", f"  name: {_yaml(schema_name)}", "  fields:"]
     for field_name, proposal in proposals.items():
@@ -127,6 +132,12 @@ def _look_at(source: Source, telling: list[FileInfo], storage: Storage) -> _Look
         if held > _HELD_BYTES or len(look.samples) == _ROWS:
             break
     return look
+
+
+def _has_dots_in_keys(samples: list[dict[str, Any]]) -> bool:
+    """Whether names such as `cat.1.jpg` made an entry of each file. True entries recur from sample to sample."""
+    dotted = {entry for sample in samples for entry in sample if "." in entry}
+    return len(dotted) > max(_DOTTED_ENTRIES, len(samples) // 2)
 
 
 def _inflated(entries: dict[str, Any], max_bytes: int) -> dict[str, Any]:
@@ -255,6 +266,23 @@ def _is_mask(values: Sequence[Any], images: Sequence[Any]) -> bool:
     )
 
 
+def _label_lines(section: Section, look: _Look, proposals: dict[str, Proposal], storage: Storage) -> list[str]:
+    """Comments on what look like labels, but are left out of the job."""
+    if section["type"] == "images" and "labels" not in section:
+        return [
+            f"# This table isn't used. If it holds labels, name it in source.labels. {_printable(str(error))}"
+            for error in unreadable_tables(section, storage)
+        ]
+    is_unlabelled_tar = section["type"] == "tar" and proposals.keys() == {"key", "image"}
+    if is_unlabelled_tar and any("/" in sample["__key__"] for sample in look.samples):
+        return ["# There is no label. If the folders are classes, see the tar source in docs/sources.md."]
+    return []
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def _source_lines(section: Section, proposals: dict[str, Proposal]) -> list[str]:
     lines = ["source:", *(f"  {key}: {_yaml(value)}" for key, value in section.items())]
     rules = {name: proposal.rule for name, proposal in proposals.items() if proposal.rule}
@@ -277,7 +305,7 @@ def _reject_lines(look: _Look, proposals: dict[str, Proposal]) -> list[str]:
     budget = f'"{min(math.ceil(100 * share), 100)}%"' if read_bad else len(look.listed_problems)
     return [
         "# Some samples can't be written. This budget leaves them out; mend them and set it to 0.",
-        *(f"#   {''.join(letter if letter.isprintable() else '?' for letter in reason)}" for reason in reasons),
+        *(f"#   {_printable(reason)}" for reason in reasons),
         f"max_rejects: {budget}",
     ]
 

@@ -184,6 +184,23 @@ def _images(url: str, top: Sequence[FileInfo], storage: Storage) -> Section:
     return {"type": "images", **options}
 
 
+def unreadable_tables(section: Section, storage: Storage) -> Iterator[DataError]:
+    """What is wrong with the tables beside a folder's images, which can't be tried as labels for that."""
+    found = find_files(section["url"], storage)
+    if len(found) != 1 or not found[0].is_dir:
+        return
+    folders = [found[0].url, *(urls.join(found[0].url, name) for name in section.get("splits", ())[:1])]
+    beside = [file for folder in folders for file in storage.children(folder) if not file.is_dir]
+    tables = [file for file in beside if _kind_by_name(file) == "table" and not urls.basename(file.url).startswith(".")]
+    for table in tables[:8]:
+        try:
+            with open_plain(storage, table.url) as stream:
+                for _ in read_table(stream, urls.redact(table.url)):
+                    pass
+        except DataError as error:
+            yield error
+
+
 def _matches(options: Section, storage: Storage) -> bool:
     """Whether a table has rows for most of the images."""
     try:
