@@ -87,6 +87,13 @@ def test_split_by_count_from_a_start(run):
     assert [read_by_others(f"shards/{name}") for name in names] == [numbered(10)[n : n + 4] for n in (0, 4, 8)]
 
 
+def test_split_warns_of_shards_that_a_longer_run_left(run):
+    assert "warning" not in run("split in.tar -n 3 -o a").stderr
+    assert "warning" not in run("split in.tar -n 3 -o a").stderr
+    assert "warning: a-000002.tar is not from this run" in run("split in.tar -n 5 -o a").stderr
+    assert read_by_others("a-000002.tar") == numbered(3, start=6)
+
+
 def test_split_by_size_up_to_maxshards(run):
     # A sample counts 4 bytes of key, 6 of field names and 7 of values.
     assert "before sample '0006'" in run("split in.tar -s 35 --maxshards 2 -o {shard}.tar").stderr

@@ -3,11 +3,11 @@
 import os
 import posixpath
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from unischema.errors import StorageError, UsageError
+from unischema.errors import NotFoundError, StorageError, UsageError
 from unischema.storage import urls
 from unischema.storage.commands import command_input, describe_exit, shell_arguments
 from unischema.tar import places
@@ -86,7 +86,21 @@ def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, ve
             _hand_over(name, sharding.after_command, sharding.keep, reading)
     if not shards:
         note("there were no samples, so no shard was written")
+    _warn_of_older_shards(sharding.name(sharding.start + len(shards)), sharding, reading)
     return shards
+
+
+def _warn_of_older_shards(following: str, sharding: Sharding, reading: Reading) -> None:
+    """An earlier run that wrote more shards leaves its last ones, and a glob would take their samples twice."""
+    if sharding.open_command or not places.is_plain_url(following):
+        return
+    # Credentials that may only write can't look, and a handler gives -1 for any name.
+    with suppress(NotFoundError, StorageError):
+        if reading.storage.stat(urls.normalize(following)).size >= 0:
+            note(
+                f"warning: {urls.redact(following)} is not from this run. If an earlier run left it, delete it "
+                "and those after it, or a pattern will take their samples too"
+            )
 
 
 def _open_shard(name: str, sharding: Sharding, reading: Reading) -> AbstractContextManager[BinaryIO]:
