@@ -1,4 +1,5 @@
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,7 @@ def spark():
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("spark"):  # pyspark 3.5 leaves the socket of each collect() unclosed
+    # pyspark 3.5 leaves the socket of each collect() unclosed, and any later test may be the one to collect it.
+    if metadata.version("pyspark").startswith("3."):
+        for item in items:
             item.add_marker(pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning"))

@@ -11,9 +11,6 @@ from unischema.cli.main import main
 from unischema.errors import DataError, UsageError
 from unischema.sources import SparkSource
 
-# pyspark 3.5 leaves the socket of each collect() to the garbage collector.
-pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
-
 
 @pytest.mark.parametrize("options", [{}, {"url": "a.json"}, {"table": "t", "format": "csv"}, {"dataframe": "a.csv"}])
 def test_it_needs_exactly_one_thing_to_read(options):
