@@ -115,6 +115,7 @@ class _Windows:
         self._weights: deque[int] = deque()
         """Of the started windows from the consumer's one onwards."""
         self._consumer_at = 0
+        self._recycler = Recycler()
         self.number = 0
         """Of the stretch that `take` drew on last."""
 
@@ -153,7 +154,9 @@ class _Windows:
             stretch.held = latest[1]
         else:
             hold = functools.partial(HeldRows, plan.table, dense=plan.decoder.dense, encoded=plan.decoder.encoded)
-            stretch.held = HeldWindow(stretch.order, stretch.window, plan.selection, hold, self._read)
+            with self._recycler.in_use():
+                stretch.held = HeldWindow(stretch.order, stretch.window, plan.selection, hold, self._read)
+            self._recycler.drop_spares()  # they would count against the buffer
             self._latest = stretch.order, stretch.held
             for task in stretch.held.tasks:
                 self._runner.fetch(task)

@@ -44,10 +44,14 @@ class Recycler:
         with contextlib.suppress(IndexError):
             for _ in range(len(self._spare)):
                 block = self._spare.popleft()
-                if len(block) == size:
-                    return np.asarray(_Loan(block, self._spare))
+                if size <= len(block) <= size + size // 4:
+                    return np.asarray(_Loan(block, self._spare))[:size]
                 self._spare.append(block)
-        return np.asarray(_Loan(np.empty(size, np.uint8), self._spare))
+        # The slack lets a slightly larger request use the block later. Until then it is never touched.
+        return np.asarray(_Loan(np.empty(size + size // 8, np.uint8), self._spare))[:size]
+
+    def drop_spares(self) -> None:
+        self._spare.clear()
 
 
 class _Loan:
