@@ -51,7 +51,13 @@ class Codec(ABC):
 
     def column_of(self, field: UnischemaField, cells: Sequence[Any]) -> pa.Array:
         """The column that holds cells from `encode`, and None for nulls."""
-        return pa.array(cells, self.arrow_type(field))
+        kind = self.arrow_type(field)
+        # The usual cases go round pa.array, which would have every task's process import pandas.
+        if kind == pa.binary() and all(type(cell) is bytes for cell in cells):
+            return columns.binary_from_cells(cells, kind)
+        if kind == pa.string() and all(type(cell) is str for cell in cells):
+            return columns.binary_from_cells([cell.encode() for cell in cells], kind)
+        return pa.array(cells, kind)
 
     def encode_column(self, field: UnischemaField, values: NDArray[Any]) -> pa.Array:
         """Encode many values, none of them null, stacked along the first axis."""

@@ -1,5 +1,6 @@
 """Moving between Arrow and NumPy through their buffers: no copies, and no import of pandas."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -91,6 +92,15 @@ def binary_from_rows(rows: NDArray[np.uint8]) -> pa.Array:
     """A binary column with one cell for each row of a C-ordered matrix of under 2 GB."""
     bounds = (np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1]).astype(np.int32)
     return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(bounds), pa.py_buffer(rows)])
+
+
+def binary_from_cells(cells: Sequence[bytes], kind: pa.DataType) -> pa.Array:
+    """A binary or string column with no nulls."""
+    bounds = np.array([0, *itertools.accumulate(map(len, cells))], np.int64)
+    if bounds[-1] >= 1 << 31:
+        return pa.array(cells, kind)
+    buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(kind, len(cells), buffers)
 
 
 def cell_sizes(column: pa.Array) -> NDArray[np.int64]:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import zlib
 from typing import Any, BinaryIO, cast
 
 from unischema.errors import DataError, UnischemaError
@@ -88,13 +87,11 @@ class _Inflated(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        import lzma
-
         try:
             data = self._inner.read(len(buffer))
-        except UnischemaError:
+        except (UnischemaError, MemoryError):
             raise
-        except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        except Exception as error:  # each decoder has error classes of its own
             raise DataError(
                 f"its {self._kind} stream is cut short or damaged after offset {self._position:,} "
                 f"of the content ({error}). Copy or download the file again.",
@@ -111,9 +108,9 @@ class _Inflated(io.RawIOBase):
 
 def _open_decoder(stream: BinaryIO, kind: str) -> Any:
     if kind == "gzip":
-        import gzip
+        from isal import igzip  # about three times zlib's rate
 
-        return gzip.GzipFile(fileobj=stream, mode="rb")
+        return igzip.IGzipFile(fileobj=stream, mode="rb")
     if kind == "bzip2":
         import bz2
 

@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from unischema.storage.backend import Backend, FileInfo, temporary_name
 
+_WRITEBACK_BYTES = 4 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -120,6 +122,23 @@ def _make_folder(folder: str) -> None:
             raise NotADirectoryError(errno.ENOTDIR, "a file is in the way of this folder", folder) from None
 
 
+class _EagerFile(io.FileIO):
+    """Has the kernel start writing to disk as data comes, so that the closing fsync finds little left to do."""
+
+    _started = 0
+    _written = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self._written += count
+        if self._written - self._started >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+            # On dirty pages this advice starts the write and keeps them cached.
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.fileno(), self._started, 0, os.POSIX_FADV_DONTNEED)
+            self._started = self._written
+        return count
+
+
 @contextlib.contextmanager
 def _temporary_beside(path: str) -> Iterator[tuple[BinaryIO, str]]:
     folder = os.path.dirname(path)
@@ -127,7 +146,7 @@ def _temporary_beside(path: str) -> Iterator[tuple[BinaryIO, str]]:
     for last_try in (False, False, False, True):
         try:
             _make_folder(folder)
-            file = open(temporary, "xb")  # noqa: SIM115
+            file = io.BufferedWriter(_EagerFile(temporary, "xb"))
             break
         except FileNotFoundError:  # another process removed the folder while it was empty
             if last_try:

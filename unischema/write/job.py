@@ -12,11 +12,14 @@ from typing import Any
 from unischema.errors import SchemaError, UsageError
 from unischema.options import check_choice, check_count
 from unischema.schema import Unischema
+from unischema.schema.image_codec import CompressedImageCodec
 from unischema.sources.base import Source
 from unischema.storage import urls
 
 MODES = ("create", "append", "overwrite")
 DEFAULT_ROW_GROUP_MB = 4
+IMAGE_ROW_GROUP_MB = 2
+"""Images make for few rows a group, and a shuffle mixes sorted data only as well as it has groups to draw on."""
 LARGEST_ROW_GROUP = 1 << 30
 """With `max_row_bytes`, this keeps a row group within Arrow's 32-bit offsets."""
 LARGEST_ROW = 1_000_000_000
@@ -48,11 +51,11 @@ class Output:
         if self.max_row_bytes > LARGEST_ROW:
             raise UsageError(f"max_row_bytes can be at most {LARGEST_ROW:,}, not {self.max_row_bytes:,}.")
 
-    @property
-    def row_group_bytes(self) -> int:
+    def row_group_bytes(self, schema: Unischema) -> int:
         if self.row_group_rows:
             return LARGEST_ROW_GROUP
-        return math.ceil((self.row_group_mb or DEFAULT_ROW_GROUP_MB) * 2**20)
+        has_images = any(isinstance(field.codec, CompressedImageCodec) for field in schema.fields.values())
+        return math.ceil((self.row_group_mb or (IMAGE_ROW_GROUP_MB if has_images else DEFAULT_ROW_GROUP_MB)) * 2**20)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -19,7 +20,7 @@ from unischema.errors import StorageError, UnischemaError
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.list_codec import ListCodec
-from unischema.schema.ndarray_codec import CompressedNdarrayCodec
+from unischema.schema.ndarray_codec import CompressedNdarrayCodec, NdarrayCodec
 from unischema.schema.scalar_codec import ScalarCodec
 from unischema.write.encode import row_sizes
 from unischema.write.job import Output
@@ -41,7 +42,9 @@ class PartWriter:
     def write(self, batches: Iterable[pa.RecordBatch], receipt: Receipt) -> None:
         """Write all the rows, and note the parts and their class counts in the receipt."""
         counts: dict[str, Counter[str]] = {name: Counter() for name in self.class_fields}
-        groups = row_groups(self._counted(batches, counts), self.output.row_group_bytes, self.output.row_group_rows)
+        groups = row_groups(
+            self._counted(batches, counts), self.output.row_group_bytes(self.schema), self.output.row_group_rows
+        )
         for first in groups:
             serial = f"{receipt.attempt}{len(receipt.parts):04x}"
             path = f"part-{self.staging.job_id}-{receipt.number:05d}-{serial}.parquet"
@@ -79,10 +82,15 @@ class PartWriter:
     def _fill(self, file: BinaryIO, groups: Iterator[pa.Table]) -> None:
         writer = pq.ParquetWriter(file, self.schema.as_arrow_schema(), **parquet_options(self.schema))
         try:
-            for group in itertools.islice(groups, PART_ROW_GROUPS):
-                writer.write_table(group, row_group_size=len(group))
-                if file.tell() >= PART_BYTES:
-                    break
+            # One group is compressed and written, outside the GIL, while the next is read and encoded.
+            with ThreadPoolExecutor(1) as behind:
+                writing, size = behind.submit(int), 0
+                for group in itertools.islice(groups, PART_ROW_GROUPS):
+                    writing.result()
+                    writing = behind.submit(writer.write_table, group, row_group_size=len(group))
+                    if (size := size + group.nbytes) >= PART_BYTES:
+                        break
+                writing.result()
         except BaseException:
             with contextlib.suppress(Exception):
                 writer.close()
@@ -132,6 +140,8 @@ def parquet_options(schema: Unischema) -> dict[str, Any]:
     packed = (CompressedImageCodec, CompressedNdarrayCodec)
     return {
         "compression": {_leaf_path(f): "none" if isinstance(f.stored_codec, packed) else "zstd" for f in fields},
+        # Level -1 leaves out entropy coding: arrays grow by about 5%, and are written and read twice as fast.
+        "compression_level": {_leaf_path(f): -1 for f in fields if isinstance(f.stored_codec, NdarrayCodec)},
         "use_dictionary": [name for name in scalars if "float" not in schema.fields[name].type_name],
         "write_statistics": scalars,
         "store_schema": False,

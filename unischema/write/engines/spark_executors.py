@@ -17,6 +17,7 @@ _PACKAGES = {
     "PIL": "pillow",
     "simplejpeg": "simplejpeg",
     "xxhash": "xxhash",
+    "isal": "isal",
     "cloudpickle": "cloudpickle",
 }
 _STORE_PACKAGES = {"s3": "s3fs", "hdfs": "hdfs_native", "gs": "gcsfs", "abfs": "adlfs", "abfss": "adlfs"}
