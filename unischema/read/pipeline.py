@@ -33,6 +33,8 @@ from unischema.read.tasks import Inline, Task, Threads
 from unischema.schema.recycling import Recycler
 
 _CHUNK_BYTES = 2 << 20
+# Each column of a chunk costs some calls, so a wide table takes larger chunks.
+_COLUMN_BYTES = 1 << 16
 # Decoding and transforms take time by the row, and smaller tasks share it out better.
 _SLOW_CHUNK_ROWS = 512
 _SLOW_CHUNK_STORED_BYTES = 1 << 20
@@ -181,7 +183,8 @@ class Pipeline:
 
             decode = self._processes = Processes(plan.decoder)
         item_bytes = schedule.item_rows * max(sum(map(batches.row_bytes, plan.decoder.layout.fields)), 1)
-        chunk_items = _chunk_items(plan, item_bytes, chunking.size or _CHUNK_BYTES)
+        wide_bytes = min(len(plan.decoder.layout.fields) * _COLUMN_BYTES, 8 * _CHUNK_BYTES)
+        chunk_items = _chunk_items(plan, item_bytes, chunking.size or max(_CHUNK_BYTES, wide_bytes))
         by_size = min(max(_QUEUE_BYTES // (chunk_items * item_bytes), pool.size + 1), 2 * pool.size + 2)
         self._depth = 1 if pool.kind == "dummy" else min(pool.queue_size, by_size)
         self._windows: _Windows | None = _Windows(plan, _epochs(schedule, start), self._runner)

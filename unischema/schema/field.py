@@ -75,7 +75,7 @@ class UnischemaField:
         """The dtype of this field's decoded values."""
         return self.stored_codec.array_dtype(self)
 
-    @property
+    @functools.cached_property
     def arrow_field(self) -> pa.Field:
         return pa.field(self.name, self.stored_codec.arrow_type(self), self.nullable)
 

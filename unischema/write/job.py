@@ -55,7 +55,9 @@ class Output:
         if self.row_group_rows:
             return LARGEST_ROW_GROUP
         has_images = any(isinstance(field.codec, CompressedImageCodec) for field in schema.fields.values())
-        return math.ceil((self.row_group_mb or (IMAGE_ROW_GROUP_MB if has_images else DEFAULT_ROW_GROUP_MB)) * 2**20)
+        # Reading costs time for each column chunk, so a wide table needs larger groups.
+        default = max(IMAGE_ROW_GROUP_MB if has_images else DEFAULT_ROW_GROUP_MB, min(len(schema.fields) / 16, 16))
+        return math.ceil((self.row_group_mb or default) * 2**20)
 
 
 @dataclass(frozen=True)

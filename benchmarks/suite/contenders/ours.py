@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,13 @@ def write(work: Work) -> Figures:
     from pyspark.sql import SparkSession
 
     with SparkSession.builder.master(f"local[{cores()}]").config("spark.ui.enabled", False).getOrCreate() as spark:
-        _materialize(work, work.scratch / "warm-up", warm_up=True, spark=spark)
+
+        def warm_up(core: int) -> None:
+            _materialize(work, work.scratch / f"warm-up-{core}", warm_up=True, spark=spark)
+
+        # So small a job is one task. Petastorm's warm-up starts a Python worker on each core, and so must this.
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(warm_up, range(cores())))
         return time_writing(work.rows, lambda: _materialize(work, work.scratch / "timed", spark=spark))
 
 

@@ -5,6 +5,7 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 from unischema.schema.images import exif
 from unischema.schema.images.raster import Bytes, Header, Pixels, Raster, damaged
@@ -118,6 +119,8 @@ def _samples(chunks: _Chunks) -> Pixels:
     stream, count = b"".join(chunks.rows), _SAMPLES[chunks.color]
     if chunks.height * chunks.width * count * chunks.depth // 8 > len(stream) * _MAX_INFLATION:
         raise damaged("png", "it is too short for the size that it declares")
+    # ISA-L inflates several times faster than Pillow, which then gets the rows in uncompressed blocks.
+    stream = zlib.compress(_inflated(stream, chunks), 0)
     if chunks.depth < 8:
         return _unfiltered(stream, chunks, "P", f"P;{chunks.depth}")
     if chunks.depth == 8:
@@ -138,24 +141,22 @@ def _unfiltered(stream: bytes, chunks: _Chunks, mode: str, layout: str | None = 
         image = Image.frombytes(mode, size, stream, "zip", layout or mode, chunks.interlace)
     except (ValueError, OSError, OverflowError) as error:
         raise damaged("png", error) from None
-    content = image.tobytes()
-    # Pillow leaves rows black, without a word, when the stream ends early.
-    if chunks.interlace or content.endswith(bytes(len(content) // chunks.height)):
-        _check_length(stream, chunks)
-    return np.frombuffer(content, np.uint8).reshape(chunks.height, chunks.width, -1)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(chunks.height, chunks.width, -1)
 
 
-def _check_length(stream: bytes, chunks: _Chunks) -> None:
+def _inflated(stream: bytes, chunks: _Chunks) -> bytes:
+    """All the filtered rows. Pillow would leave rows black, without a word, when the stream ends early."""
     bits, expected = _SAMPLES[chunks.color] * chunks.depth, 0
     for top, left, down, across in _INTERLACE_PASSES if chunks.interlace else ((0, 0, 1, 1),):
         if width := len(range(left, chunks.width, across)):
             expected += len(range(top, chunks.height, down)) * (1 + (width * bits + 7) // 8)
     try:
-        found = len(zlib.decompressobj().decompress(stream, expected))
-    except zlib.error as error:
+        rows: bytes = isal_zlib.decompressobj().decompress(stream, expected)
+    except isal_zlib.error as error:
         raise damaged("png", error) from None
-    if found < expected:
+    if len(rows) < expected:
         raise damaged("png", "its last rows are missing")
+    return rows
 
 
 def encode(pixels: Pixels) -> bytes:
