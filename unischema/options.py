@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import importlib
+import os
 import typing
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -38,6 +39,11 @@ def check_choice(value: object, choices: Iterable[str], name: str) -> None:
 def check_count(value: object, name: str, minimum: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def usable_cores() -> int:
+    """The default for a number of workers."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def from_mapping(cls: type[T], given: object, where: str) -> T:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.options import check_choice, check_count
+from unischema.options import check_choice, check_count, usable_cores
 from unischema.read import batches
 from unischema.read.cache import Cache, GroupReader
 from unischema.read.decoder import Decoder
@@ -60,8 +59,7 @@ class Pool:
 
     @property
     def size(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return 1 if self.kind == "dummy" else self.workers or min(cores, _DEFAULT_MOST_WORKERS)
+        return 1 if self.kind == "dummy" else self.workers or min(usable_cores(), _DEFAULT_MOST_WORKERS)
 
     def fetchers(self, table: Table, memory: int) -> int:
         """Each holds a whole row group while it works, so large groups get fewer."""

@@ -54,9 +54,14 @@ def spread_permutation(source: PCG64, count: int) -> NDArray[np.int64]:
 
 
 def row_seeds(seed: int, epoch: int, row_ids: NDArray[Any]) -> NDArray[np.uint64]:
-    """One seed for each row: SplitMix64's output at the row's number."""
-    mixed: NDArray[np.uint64] = row_ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed += np.uint64(bits(seed, epoch, Purpose.ROWS).random_raw())
+    """One seed for each row."""
+    return splitmix(np.uint64(bits(seed, epoch, Purpose.ROWS).random_raw()), row_ids)
+
+
+def splitmix(states: np.uint64 | NDArray[np.uint64], steps: NDArray[Any]) -> NDArray[np.uint64]:
+    """SplitMix64's output some steps on from a state. It also decides the order that `shuffle_seed` writes."""
+    mixed: NDArray[np.uint64] = steps.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed += states
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)

@@ -15,6 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from unischema.errors import StorageError
+from unischema.read.randomness import splitmix
 from unischema.schema import columns
 from unischema.sources.base import Input
 from unischema.storage import Storage
@@ -35,11 +36,7 @@ def bucket_count(inputs: Sequence[Input], splits: int) -> int:
 
 def row_keys(seed: int, sources: list[str], positions: NDArray[np.int64]) -> NDArray[np.uint64]:
     hashes = [xxhash.xxh3_64_intdigest(f"{seed}:{source}".encode(errors="backslashreplace")) for source in sources]
-    # SplitMix64's output function.
-    keys: NDArray[np.uint64] = np.array(hashes, np.uint64) + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys
+    return splitmix(np.array(hashes, np.uint64), positions)
 
 
 def spill(rows: Iterable[EncodedRows], seed: int, buckets: int, staging: StagingArea, receipt: Receipt) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import queue
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from unischema.errors import UnischemaError, UsageError, WorkerError
+from unischema.options import usable_cores
 from unischema.write.engines.calls import attempt, pack, unpack
 from unischema.write.engines.progress import Progress
 
@@ -25,8 +25,7 @@ _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name
 
 class LocalEngine:
     def __init__(self, workers: int | None, progress: Progress) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._size = workers or cores or 1
+        self._size = workers or usable_cores()
         self._progress = progress
         self._workers: list[_Worker] = []
 
