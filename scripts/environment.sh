@@ -19,11 +19,11 @@ find_python() {
   fail "unischema needs Python 3.11 or newer, and none is on the PATH. Install one."
 }
 
-# ensure_environment FOLDER NAME PIP_ARGUMENT...: installs once for each NAME, and again when the pins change.
+# ensure_environment FOLDER NAME PIP_ARGUMENT...: installs once for each NAME, and again when the pins or the C files change.
 ensure_environment() {
   local folder=$1 stamp=$1/.installed-$2 wanted python
   shift 2
-  wanted=$(cd "$checkout" && { echo "$checkout $*"; cat pyproject.toml constraints/*.txt tests/requirements/*.txt; } | cksum)
+  wanted=$(cd "$checkout" && { echo "$checkout $*"; cat pyproject.toml unischema/native/*.[ch] constraints/*.txt tests/requirements/*.txt; } | cksum)
   [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   echo "Setting up $folder. This takes a few minutes, once." >&2
   if ! "$folder/bin/python" -m pip --version >/dev/null 2>&1; then

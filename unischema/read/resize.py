@@ -17,7 +17,7 @@ from unischema.schema.dtypes import NUMBERS
 from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.images import colors, geometry, resample
 from unischema.schema.images.geometry import Placement, Size
-from unischema.schema.images.raster import Header, Need, Pixels
+from unischema.schema.images.raster import UNCUT, Cut, Header, Need, Pixels
 from unischema.schema.values import cast_array
 
 Method = Resize | RandomResizedCrop
@@ -172,14 +172,11 @@ class _Images:
 
     def placed(self, output: UnischemaField, places: list[Placement | None], group: _Group) -> NDArray[Any]:
         smooth = _smooth(group, self._field)
-        # A random crop is there to disturb pixels, so the last bit of precision is not worth its time.
-        exact = isinstance(group.method, Resize) or not smooth
         batch = output.stored_codec.empty_batch(output, self._column)
         for row, place in enumerate(places):
             if place is not None:
-                need = Need(place.reduction() if smooth else 1, resample.rows_needed(place), exact)
-                pixels, reduction = self._pixels(row, need)
-                canvas = resample.placed(pixels, place, smooth=smooth, reduction=reduction)
+                pixels, cut = self._pixels(row, resample.needed(place, smooth))
+                canvas = resample.placed(pixels, place, smooth=smooth, cut=cut)
                 canvas = colors.in_shape(canvas, output.shape)
                 batch[row] = canvas if output.is_fixed_shape else canvas.copy()
         if not output.nullable:
@@ -188,10 +185,10 @@ class _Images:
         mask[self._nulls] = True
         return np.ma.MaskedArray(batch, mask)
 
-    def _pixels(self, row: int, need: Need) -> tuple[Pixels, int]:
+    def _pixels(self, row: int, need: Need) -> tuple[Pixels, Cut]:
         codec = self._field.codec
         if not isinstance(codec, CompressedImageCodec):
-            return np.atleast_3d(self._arrays[row]), 1
+            return np.atleast_3d(self._arrays[row]), UNCUT
         cell, head = self._cells[row], self._headers[row]
         assert cell is not None and head is not None
         return codec.pixels(self._field, cell, head, need)

@@ -14,7 +14,7 @@ from unischema.options import suggest
 from unischema.schema import columns
 from unischema.schema.codec import Codec
 from unischema.schema.images import colors, header, jpeg, png
-from unischema.schema.images.raster import EVERYTHING, Bytes, Header, Need, Pixels
+from unischema.schema.images.raster import EVERYTHING, Bytes, Cut, Header, Need, Pixels
 from unischema.schema.values import cast_array, fits_shape, with_shape
 
 if TYPE_CHECKING:
@@ -81,9 +81,10 @@ class CompressedImageCodec(Codec):
             return super().decode_column(field, column)
         batch = self.empty_batch(field, column)
         slots = batch if batch.ndim == 4 else batch[..., None]
-        for slot, cell in zip(slots, columns.binary_cells(column), strict=True):
-            if cell is not None and not header.decode_into(cell, slot):
-                slot[...], _ = self.pixels(field, cell, self.header(field, cell))
+        cells = columns.binary_cells(column)
+        for row, (cell, done) in enumerate(zip(cells, jpeg.decode_many_into(cells, slots), strict=True)):
+            if not done and cell is not None and not header.decode_into(cell, slots[row]):
+                slots[row], _ = self.pixels(field, cell, self.header(field, cell))
         return batch
 
     def header(self, field: UnischemaField, cell: Bytes) -> Header:
@@ -96,7 +97,7 @@ class CompressedImageCodec(Codec):
             )
         return head
 
-    def pixels(self, field: UnischemaField, cell: Bytes, head: Header, need: Need = EVERYTHING) -> tuple[Pixels, int]:
-        """A cell's pixels, or as few of them as `need` allows, and the reduction that they have."""
-        raster, reduction = header.load(cell, head, need)
-        return cast_array(colors.to_channels(raster, colors.channels_of(field.shape)), field.type_name), reduction
+    def pixels(self, field: UnischemaField, cell: Bytes, head: Header, need: Need = EVERYTHING) -> tuple[Pixels, Cut]:
+        """A cell's pixels, or as few of them as `need` allows."""
+        raster, cut = header.load(cell, head, need)
+        return cast_array(colors.to_channels(raster, colors.channels_of(field.shape)), field.type_name), cut

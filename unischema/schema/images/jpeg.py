@@ -1,4 +1,4 @@
-"""JPEG, through libjpeg-turbo, which works without the GIL."""
+"""JPEG, through our kernels and, for what they decline, libjpeg-turbo. Both work without the GIL."""
 
 import re
 import struct
@@ -7,8 +7,9 @@ import numpy as np
 import simplejpeg
 
 from unischema.errors import DataError
+from unischema.native.loading import kernels
 from unischema.schema.images import exif, pillow
-from unischema.schema.images.raster import Bytes, Header, Need, Pixels, Raster, damaged
+from unischema.schema.images.raster import UNCUT, Bytes, Cut, Header, Need, Pixels, Raster, damaged
 
 _MAX_SIDE = 65500
 _BLOCK_ROWS = 16
@@ -61,7 +62,8 @@ def header(data: Bytes) -> Header:
 
 
 def is_flawless(data: Bytes) -> bool:
-    return _complaint(data) is None
+    native = kernels()
+    return (native is not None and native.check_jpeg(data)) or _complaint(data) is None
 
 
 def _complaint(data: Bytes) -> str | None:
@@ -71,6 +73,12 @@ def _complaint(data: Bytes) -> str | None:
     except (ValueError, KeyError) as error:
         return str(error).rpartition("(): ")[2]
     return None
+
+
+def decode_many_into(cells: list[memoryview | None], out: Pixels) -> bytes:
+    """The shortest way. For each cell, 1 if it is now in its row of a C-ordered batch."""
+    native = kernels()
+    return native.decode_jpegs(cells, out) if native and out.dtype == np.uint8 else bytes(len(cells))
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:
@@ -84,29 +92,40 @@ def decode_into(data: Bytes, out: Pixels) -> bool:
     return bool(pixels.shape == out.shape)
 
 
-def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, int]:
-    """The pixels, perhaps only the rows needed, and the reduction that they have."""
+def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, Cut]:
+    """The pixels, perhaps only those needed."""
     if head.plain:
         reduction = need.reduction if min(head.height, head.width) >= _LEAST_TO_REDUCE else 1
-        rows = head.height if need.rows is None else max(need.rows, _LEAST_TO_REDUCE)
+        if reduction == 1 and (region := _region(data, head, need)):
+            return region
+        rows = head.height if need.rows is None else max(need.rows.stop, _LEAST_TO_REDUCE)
         top = _shortened(data, head, rows) if rows <= head.height - _BLOCK_ROWS else None
         height, width = -(-(rows if top else head.height) // reduction), -(-head.width // reduction)
         options = {"min_height": height, "min_width": width} if reduction > 1 else {}
-        options["fastdct"] = options["fastupsample"] = not need.exact
         pixels = np.empty((height, width, head.channels), np.uint8)
         try:
             pixels = simplejpeg.decode_jpeg(top or data, _COLOR_SPACES[head.channels], buffer=pixels, **options)
         except (ValueError, KeyError) as error:
             # The rows left out draw a warning, which comes only when all the others are decoded.
             if top and _LEFT_OVER.search(str(error)):
-                return Raster(pixels), reduction
+                return Raster(pixels), Cut(reduction)
         else:
-            return Raster(pixels), reduction
+            return Raster(pixels), Cut(reduction)
     # Pillow decodes past any warning, so what the warnings mean is settled first.
     complaint = _complaint(_without_quirks(data))
     if complaint is not None and not _is_harmless(complaint, data):
         raise damaged("jpeg", complaint)
-    return pillow.decode(data, "jpeg"), 1
+    return pillow.decode(data, "jpeg"), UNCUT
+
+
+def _region(data: Bytes, head: Header, need: Need) -> tuple[Raster, Cut] | None:
+    if (native := kernels()) is None:
+        return None
+    rows, columns = need.rows or range(head.height), need.columns or range(head.width)
+    left = columns.start - columns.start % 2  # two pixels share their chroma
+    pixels = np.empty((len(rows), columns.stop - left, head.channels), np.uint8)
+    decoded = native.decode_jpeg_region(data, (head.height, head.width), (rows.start, left), pixels)
+    return (Raster(pixels), Cut(1, rows.start, left)) if decoded else None
 
 
 def _shortened(data: Bytes, head: Header, rows: int) -> bytes | None:

@@ -1,4 +1,4 @@
-"""PNG. Chunks are read here and only the rows by Pillow, which alone would cut 16-bit colour to 8 bits."""
+"""PNG. Chunks are read here, as Pillow would cut 16-bit colour to 8 bits. Our kernel or Pillow unfilters rows."""
 
 import struct
 import zlib
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from isal import isal_zlib
 
+from unischema.native.loading import kernels
 from unischema.schema.images import exif
 from unischema.schema.images.raster import Bytes, Header, Pixels, Raster, damaged
 
@@ -44,7 +45,7 @@ def _chunks(data: Bytes, verify: bool) -> _Chunks:
         end = position + 8 + size
         if end + 4 > len(view):
             raise damaged("png", "it ends too soon")
-        if verify and zlib.crc32(view[position + 4 : end]) != int.from_bytes(view[end : end + 4]):
+        if verify and isal_zlib.crc32(view[position + 4 : end]) != int.from_bytes(view[end : end + 4]):
             if not kind[:1].islower() or kind == b"tRNS":
                 raise damaged("png", f"the chunk at offset {position:,} fails its checksum")
             flawless = False
@@ -86,12 +87,13 @@ def is_flawless(data: Bytes) -> bool:
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:
-    """Fill an array. False if the file's samples aren't simply pixels of that shape and dtype."""
+    """Fill a C-ordered array. False if the file's samples aren't simply pixels of that shape and dtype."""
     chunks = _chunks(data, verify=True)
     layout = chunks.height, chunks.width, _SAMPLES[chunks.color], chunks.depth
     if layout != (*out.shape, 8 * out.itemsize) or chunks.color == _PALETTE or b"tRNS" in chunks.others:
         return False
-    out[...] = _samples(chunks)
+    if (samples := _samples(chunks, out)) is not out:
+        out[...] = samples
     return True
 
 
@@ -115,12 +117,20 @@ def decode(data: Bytes) -> Raster:
     return Raster(samples * np.uint8(step) if step > 1 else samples, transparent=transparent)
 
 
-def _samples(chunks: _Chunks) -> Pixels:
+def _samples(chunks: _Chunks, out: Pixels | None = None) -> Pixels:
+    """In `out`, if that spares a copy."""
     stream, count = b"".join(chunks.rows), _SAMPLES[chunks.color]
     if chunks.height * chunks.width * count * chunks.depth // 8 > len(stream) * _MAX_INFLATION:
         raise damaged("png", "it is too short for the size that it declares")
+    rows = _inflated(stream, chunks)
+    if chunks.depth >= 8 and not chunks.interlace and (native := kernels()):
+        if out is None or chunks.depth == 16:
+            out = np.empty((chunks.height, chunks.width, count * chunks.depth // 8), np.uint8)
+        if not native.unfilter_png(rows, out):
+            raise damaged("png", "a row names a filter that doesn't exist")
+        return out if chunks.depth == 8 else out.view(">u2").astype(np.uint16)
     # ISA-L inflates several times faster than Pillow, which then gets the rows in uncompressed blocks.
-    stream = zlib.compress(_inflated(stream, chunks), 0)
+    stream = zlib.compress(rows, 0)
     if chunks.depth < 8:
         return _unfiltered(stream, chunks, "P", f"P;{chunks.depth}")
     if chunks.depth == 8:

@@ -32,13 +32,22 @@ class Need(NamedTuple):
 
     reduction: int = 1
     """How many times smaller it may be: 1, 2, 4 or 8."""
-    rows: int | None = None
-    """How many rows from the top, at full size; None for all."""
-    exact: bool = True
-    """False allows the quicker DCT and colour upsampling."""
+    rows: range | None = None
+    """At full size, as are the columns; None for all."""
+    columns: range | None = None
+
+
+class Cut(NamedTuple):
+    """How little of an image was decoded."""
+
+    reduction: int = 1
+    top: int = 0
+    """The first row that is there, after the reduction."""
+    left: int = 0
 
 
 EVERYTHING = Need()
+UNCUT = Cut()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,17 +8,17 @@ import numpy as np
 
 from unischema.schema.images.exif import UPRIGHT, Turn
 from unischema.schema.images.geometry import Placement, Size, Window
-from unischema.schema.images.raster import Pixels
+from unischema.schema.images.raster import UNCUT, Cut, Need, Pixels
 
 
-def placed(pixels: Pixels, placement: Placement, *, smooth: bool, turn: Turn = UPRIGHT, reduction: int = 1) -> Pixels:
-    """The canvas, perhaps as a read-only view, from stored pixels decoded `reduction` times smaller."""
+def placed(pixels: Pixels, placement: Placement, *, smooth: bool, turn: Turn = UPRIGHT, cut: Cut = UNCUT) -> Pixels:
+    """The canvas, perhaps as a read-only view, from as much of the stored pixels as was decoded."""
     window = placement.window
     if turn != UPRIGHT:  # scaling first leaves fewer pixels to turn
         window = window.turned(turn.inverse(), placement.source)
     height, width = pixels.shape[:2]
-    left, top, right, bottom = (max(edge / reduction, 0) for edge in window)
-    window = Window(left, top, min(right, width), min(bottom, height))
+    left, top, right, bottom = (max(edge / cut.reduction, 0) for edge in window)
+    window = Window(left - cut.left, top - cut.top, min(right - cut.left, width), min(bottom - cut.top, height))
     result = turn.apply(_scaled(pixels, window, turn.size(*placement.scaled), smooth))
     if placement.mirror:
         result = _mirrored(result)
@@ -30,14 +30,24 @@ def placed(pixels: Pixels, placement: Placement, *, smooth: bool, turn: Turn = U
     return canvas
 
 
-def rows_needed(placement: Placement) -> int:
-    """From the top of an image that needs no turn. JPEG's colours also draw on the rows next to them."""
-    return math.ceil(placement.window.bottom) + 2 * _reach(placement.window, placement.scaled)
+def needed(placement: Placement, smooth: bool) -> Need:
+    """Of an image that needs no turn. The reach is doubled, as JPEG's colours also draw on their neighbours."""
+    left, top, right, bottom = placement.window
+    (height, width), scaled = placement.source, placement.scaled
+    return Need(
+        placement.reduction() if smooth else 1,
+        _around(top, bottom, 2 * _reach(bottom - top, scaled[0]), height),
+        _around(left, right, 2 * _reach(right - left, scaled[1]), width),
+    )
 
 
-def _reach(window: Window, size: Size) -> int:
-    """How many rows beyond the window the filter may read."""
-    return math.ceil((window.bottom - window.top) / size[0]) + 1
+def _reach(span: float, scaled: int) -> int:
+    """How many pixels beyond the window the filter may read."""
+    return math.ceil(span / scaled) + 1
+
+
+def _around(start: float, stop: float, reach: int, size: int) -> range:
+    return range(max(int(start) - reach, 0), min(math.ceil(stop) + reach, size))
 
 
 def _mirrored(pixels: Pixels) -> Pixels:
@@ -83,9 +93,9 @@ def simd_library() -> ModuleType | None:
 
 def _with_simd(simd: ModuleType, pixels: Pixels, window: Window, size: Size) -> Pixels:
     # The library copies its input, so the rows out of reach are cut off first.
-    first = max(0, int(window.top) - _reach(window, size))
-    pixels = pixels[first : math.ceil(window.bottom) + _reach(window, size)]
-    window = Window(window.left, window.top - first, window.right, window.bottom - first)
+    rows = _around(window.top, window.bottom, _reach(window.bottom - window.top, size[0]), len(pixels))
+    pixels = pixels[rows.start : rows.stop]
+    window = Window(window.left, window.top - rows.start, window.right, window.bottom - rows.start)
     height, width, channels = pixels.shape
     kind = simd.PixelType[{1: "U8", 3: "U8x3", 4: "U8x4"}[channels]]
     crop = simd.CropBox(window.left, window.top, _span(window.left, window.right), _span(window.top, window.bottom))

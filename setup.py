@@ -1,0 +1,22 @@
+"""Builds the C kernels where it can. Everything else is in pyproject.toml."""
+
+import platform
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+
+kernels = Extension(
+    "unischema.native.kernels",
+    sorted(glob("unischema/native/*.c")),
+    depends=sorted(glob("unischema/native/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=["-O3", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,
+)
+
+if platform.machine() == "x86_64" and sys.platform != "win32":
+    setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+else:
+    setup()

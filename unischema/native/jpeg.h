@@ -1,0 +1,69 @@
+/* The stages of JPEG decoding: markers, Huffman codes, the inverse transform, colour. */
+
+#ifndef UNISCHEMA_JPEG_H
+#define UNISCHEMA_JPEG_H
+
+#include "kernels.h"
+
+/* Two blocks that lie side by side are transformed together, so their rows of 8 alternate in memory. */
+enum { PAIR_ROW = 16, PAIR = 8 * PAIR_ROW };
+
+/* For each zigzag position, its place in the left block of a pair. Positions past 63 go to place 0. */
+extern const uint8_t PLACE_IN_PAIR[256];
+
+typedef struct {
+    unsigned across, down;     /* blocks in a unit (an MCU) */
+    const uint8_t *quantizers; /* 64, in zigzag order */
+    unsigned dc_table, ac_table;
+} Component;
+
+enum { HUFFMAN_TABLES = 2 };
+
+typedef struct {
+    size_t height, width;
+    size_t units_across, units_down;
+    size_t restart_interval;
+    unsigned channels;
+    Component components[3];
+    /* Each is 16 counts, then that many symbols. Those that a component names are there. */
+    const uint8_t *dc_tables[HUFFMAN_TABLES], *ac_tables[HUFFMAN_TABLES];
+    const uint8_t *scan, *end;
+} Frame;
+
+bool read_frame(const uint8_t *file, size_t size, Frame *frame);
+
+typedef struct Codes Codes;
+
+typedef struct {
+    const Frame *frame;
+    const Codes *dc[3], *ac[3];
+    const uint8_t *unread;
+    uint8_t *run; /* the bytes up to the next marker, without their stuffing */
+    size_t run_bits, position;
+    size_t units_in_run;
+    unsigned restarts;
+    int predictions[3];
+} Scan;
+
+/* A scan must be closed even if it didn't open. */
+bool open_scan(Scan *scan, const Frame *frame);
+bool skip_units(Scan *scan, size_t count);
+/* Each component's blocks go into rows of pairs, `strides` apart, which must hold zeros. */
+bool read_units(Scan *scan, size_t count, int16_t *const blocks[3], const size_t strides[3]);
+bool scan_is_finished(const Scan *scan);
+void close_scan(Scan *scan);
+
+/* Turns pairs into 8 rows of samples, and zeroes them. False if their values are beyond any real picture. */
+bool transform_pairs(int16_t *pairs, size_t count, const int16_t quantizers[PAIR], uint8_t *out, size_t stride);
+
+/* The chroma rows that one row of pixels lies between. They are the same if chroma has the full height. */
+typedef struct {
+    const uint8_t *near, *far;
+} ChromaRows;
+
+/* Every row may be read from one byte before its start to ROW_SLACK bytes past its end. */
+enum { ROW_SLACK = 64 };
+
+void convert_row(const Component *luma, const uint8_t *y, ChromaRows blue, ChromaRows red, uint8_t *rgb, size_t width);
+
+#endif

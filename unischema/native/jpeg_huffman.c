@@ -1,0 +1,255 @@
+/* From a scan's bits to coefficients.
+
+Most of a decoder's time goes here, in waiting for each lookup and in mispredicted branches. So one lookup yields
+up to two coefficients, and the loop's only unpredictable branch is the end of the block.
+*/
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "jpeg.h"
+
+enum { LOOKUP_BITS = 11, LARGEST_DC_SIZE = 11, LARGEST_AC_SIZE = 10 };
+enum { END_OF_BLOCK = 0x00, SIXTEEN_ZEROS = 0xF0, FIRST_RESTART = 0xD0, END_OF_IMAGE = 0xD9 };
+/* The advance of an end of block: no run of coefficients gets this far. */
+enum { ENDED = 128 };
+/* The position is checked after each block, which is at most 64 codes of 27 bits. A load takes 8 bytes more. */
+enum { RUN_PADDING = 256 };
+
+#define AT(row, column) ((row)*PAIR_ROW + (column))
+const uint8_t PLACE_IN_PAIR[256] = {
+    AT(0, 0), AT(0, 1), AT(1, 0), AT(2, 0), AT(1, 1), AT(0, 2), AT(0, 3), AT(1, 2), AT(2, 1), AT(3, 0), AT(4, 0),
+    AT(3, 1), AT(2, 2), AT(1, 3), AT(0, 4), AT(0, 5), AT(1, 4), AT(2, 3), AT(3, 2), AT(4, 1), AT(5, 0), AT(6, 0),
+    AT(5, 1), AT(4, 2), AT(3, 3), AT(2, 4), AT(1, 5), AT(0, 6), AT(0, 7), AT(1, 6), AT(2, 5), AT(3, 4), AT(4, 3),
+    AT(5, 2), AT(6, 1), AT(7, 0), AT(7, 1), AT(6, 2), AT(5, 3), AT(4, 4), AT(3, 5), AT(2, 6), AT(1, 7), AT(2, 7),
+    AT(3, 6), AT(4, 5), AT(5, 4), AT(6, 3), AT(7, 2), AT(7, 3), AT(6, 4), AT(5, 5), AT(4, 6), AT(3, 7), AT(4, 7),
+    AT(5, 6), AT(6, 5), AT(7, 4), AT(7, 5), AT(6, 6), AT(5, 7), AT(6, 7), AT(7, 6), AT(7, 7),
+};
+
+/* What the next bits hold: perhaps a first coefficient that lies wholly in them, and then the code of a last. */
+typedef struct {
+    uint8_t bits;       /* of both, with their values; 0 if the code is long or invalid */
+    uint8_t advance;    /* zigzag positions to the last */
+    uint8_t first_bits; /* 0 if there is no first, which then acts as a zero at the next position */
+    uint8_t first_advance;
+    int16_t first_value;
+    uint16_t mask; /* of the last one's value */
+} Step;
+
+struct Codes {
+    Step steps[1 << LOOKUP_BITS];
+    uint32_t ends[17];      /* by length: one more than its last code */
+    uint16_t no_longer[17]; /* by length: how many codes are no longer */
+    uint8_t counts[16], symbols[256];
+    bool is_ac, built;
+};
+
+/* Most files of a dataset share their tables. */
+static _Thread_local Codes kept_codes[2][HUFFMAN_TABLES];
+
+ALWAYS_INLINE int signed_value(unsigned bits, unsigned mask) {
+    bits &= mask;
+    return (int)bits - (int)(mask & -(unsigned)(2 * bits < mask));
+}
+
+static Step lone_step(const Codes *codes, unsigned symbol, unsigned length) {
+    unsigned size = codes->is_ac ? symbol & 15 : symbol;
+    bool sound = codes->is_ac ? size <= LARGEST_AC_SIZE && (size || symbol == END_OF_BLOCK || symbol == SIXTEEN_ZEROS)
+                              : size <= LARGEST_DC_SIZE;
+    if (!sound) return (Step){0};
+    unsigned advance = symbol == END_OF_BLOCK ? ENDED : (symbol >> 4) + 1;
+    return (Step){.bits = length + size, .advance = advance, .first_advance = 1, .mask = (1u << size) - 1};
+}
+
+/* Fills the steps that begin with `first`, of which there is one for each spelling of `room` more bits. */
+static void fill_steps(const Codes *codes, Step *steps, unsigned room, Step first) {
+    const uint8_t *symbol = codes->symbols;
+    Step *const end = steps + (1u << room);
+    for (unsigned length = 1; length <= room; length++) {
+        for (unsigned left = codes->counts[length - 1]; left; left--) {
+            Step step = lone_step(codes, *symbol++, length);
+            if (!step.bits) {
+                step = first;
+            } else if (first.bits) {
+                step = (Step){first.bits + step.bits,
+                              first.advance + step.advance,
+                              first.bits,
+                              first.advance,
+                              first.first_value,
+                              step.mask};
+            }
+            if (!step.first_bits) step.first_value = 0;
+            for (unsigned copies = 1u << (room - length); copies; copies--) *steps++ = step;
+        }
+    }
+    first.first_value = 0;
+    while (steps < end) *steps++ = first;
+}
+
+static void pair_steps(Codes *codes) {
+    for (unsigned index = 0; index < 1u << LOOKUP_BITS;) {
+        Step first = codes->steps[index];
+        if (!first.bits || first.bits >= LOOKUP_BITS || first.advance == ENDED) {
+            index++;
+            continue;
+        }
+        unsigned room = LOOKUP_BITS - first.bits;
+        first.first_value = signed_value(index >> room, first.mask);
+        fill_steps(codes, codes->steps + index, room, first);
+        index += 1u << room;
+    }
+}
+
+static const Codes *codes_of(const uint8_t *table, bool is_ac, unsigned number) {
+    Codes *codes = &kept_codes[is_ac][number];
+    size_t count = 0;
+    for (int length = 0; length < 16; length++) count += table[length];
+    if (codes->built && !memcmp(codes->counts, table, 16) && !memcmp(codes->symbols, table + 16, count)) return codes;
+    codes->built = false;
+    codes->is_ac = is_ac;
+    memcpy(codes->counts, table, 16);
+    memcpy(codes->symbols, table + 16, count);
+    for (unsigned length = 1; length <= 16; length++) {
+        codes->ends[length] = 2 * codes->ends[length - 1] + table[length - 1];
+        codes->no_longer[length] = codes->no_longer[length - 1] + table[length - 1];
+        if (codes->ends[length] >= 1u << length) return NULL;
+    }
+    for (size_t symbol = 0; symbol < count; symbol++) {
+        if (!is_ac && codes->symbols[symbol] > 15) return NULL;
+    }
+    fill_steps(codes, codes->steps, LOOKUP_BITS, (Step){0});
+    if (is_ac) pair_steps(codes);
+    codes->built = true;
+    return codes;
+}
+
+ALWAYS_INLINE Step long_step(const Codes *codes, uint64_t window) {
+    if (window >> (64 - LOOKUP_BITS) < codes->ends[LOOKUP_BITS] || window >> 48 >= codes->ends[16]) return (Step){0};
+    unsigned length = LOOKUP_BITS + 1;
+    UNROLLED for (unsigned tried = LOOKUP_BITS + 1; tried < 16; tried++) {
+        length += window >> (64 - tried) >= codes->ends[tried];
+    }
+    unsigned from_last = codes->ends[length] - (window >> (64 - length));
+    return lone_step(codes, codes->symbols[codes->no_longer[length] - from_last], length);
+}
+
+/* At least 57 bits from a position on. */
+WITH_AVX2 ALWAYS_INLINE uint64_t window_at(const uint8_t *run, size_t position) {
+    uint64_t bytes;
+    memcpy(&bytes, run + position / 8, 8);
+    return __builtin_bswap64(bytes) << position % 8;
+}
+
+/* Without a `block`, the coefficients are only passed over. */
+WITH_AVX2 ALWAYS_INLINE bool read_block(Scan *scan, unsigned component, bool keep, int16_t *restrict block) {
+    const Codes *dc = scan->dc[component], *ac = scan->ac[component];
+    const uint8_t *run = scan->run;
+    size_t position = scan->position;
+    uint64_t window = window_at(run, position);
+    Step rare;
+    const Step *step = &dc->steps[window >> (64 - LOOKUP_BITS)];
+    if (__builtin_expect(!step->bits, 0)) {
+        rare = long_step(dc, window);
+        if (!(step = &rare)->bits) return false;
+    }
+    int average = scan->predictions[component] += signed_value(window >> (64 - step->bits), step->mask);
+    size_t bits = step->bits, before, at = 0;
+    do {
+        /* The lookup draws on the last window, so that it needn't wait for the next to be loaded. */
+        step = &ac->steps[window << bits >> (64 - LOOKUP_BITS)];
+        position += bits;
+        window = window_at(run, position);
+        bits = step->bits;
+        if (__builtin_expect(!bits, 0)) {
+            rare = long_step(ac, window);
+            if (!(bits = (step = &rare)->bits)) return false;
+        }
+        before = at;
+        at += step->advance;
+        if (keep) {
+            int last_value = signed_value(window >> (64 - bits), step->mask);
+            block[PLACE_IN_PAIR[before + step->first_advance]] = step->first_value;
+            block[PLACE_IN_PAIR[at]] = last_value;
+        }
+    } while (at < 63);
+    size_t first_at = before + step->first_advance;
+    if (__builtin_expect(first_at >= 63 && step->first_bits, 0)) { /* the last was the next block's */
+        bits = step->first_bits;
+        at = first_at;
+    }
+    if (keep) block[0] = average; /* only now, since place 0 took what fell past the end */
+    scan->position = position + bits;
+    return (at >= ENDED || at == 63) && scan->position <= scan->run_bits && average == (int16_t)average;
+}
+
+/* Copies the bytes up to the next marker, which stays unread. */
+static bool start_run(Scan *scan) {
+    const Frame *frame = scan->frame;
+    uint8_t *out = scan->run;
+    for (;;) {
+        const uint8_t *escape = memchr(scan->unread, 0xFF, frame->end - scan->unread);
+        if (!escape || escape + 1 == frame->end) return false;
+        memcpy(out, scan->unread, escape - scan->unread);
+        out += escape - scan->unread;
+        scan->unread = escape;
+        if (escape[1]) break;
+        *out++ = 0xFF;
+        scan->unread += 2;
+    }
+    memset(out, 0, RUN_PADDING);
+    memset(scan->predictions, 0, sizeof scan->predictions);
+    scan->run_bits = 8 * (size_t)(out - scan->run);
+    scan->position = 0;
+    scan->units_in_run = frame->restart_interval ? frame->restart_interval : SIZE_MAX;
+    return true;
+}
+
+static bool run_ends_with(const Scan *scan, unsigned marker) {
+    return scan->run_bits - scan->position < 8 && scan->unread[1] == marker;
+}
+
+static bool restart(Scan *scan) {
+    if (!run_ends_with(scan, FIRST_RESTART + scan->restarts++ % 8)) return false;
+    scan->unread += 2;
+    return start_run(scan);
+}
+
+WITH_AVX2 ALWAYS_INLINE bool walk_units(Scan *scan, size_t count, bool keep, int16_t *const blocks[3],
+                                        const size_t strides[3]) {
+    const Frame *frame = scan->frame;
+    for (size_t unit = 0; unit < count; unit++, scan->units_in_run--) {
+        if (!scan->units_in_run && !restart(scan)) return false;
+        for (unsigned component = 0; component < frame->channels; component++) {
+            unsigned across = frame->components[component].across, down = frame->components[component].down;
+            for (unsigned number = 0; number < across * down; number++) {
+                size_t row = number / 2, column = unit * across + number % 2;
+                int16_t *block = NULL;
+                if (keep) block = blocks[component] + row * strides[component] + column / 2 * PAIR + column % 2 * 8;
+                if (!read_block(scan, component, keep, block)) return false;
+            }
+        }
+    }
+    return true;
+}
+
+WITH_AVX2 bool skip_units(Scan *scan, size_t count) { return walk_units(scan, count, false, NULL, NULL); }
+
+WITH_AVX2 bool read_units(Scan *scan, size_t count, int16_t *const blocks[3], const size_t strides[3]) {
+    return walk_units(scan, count, true, blocks, strides);
+}
+
+bool open_scan(Scan *scan, const Frame *frame) {
+    *scan = (Scan){.frame = frame, .unread = frame->scan};
+    for (unsigned number = 0; number < frame->channels; number++) {
+        const Component *component = &frame->components[number];
+        scan->dc[number] = codes_of(frame->dc_tables[component->dc_table], false, component->dc_table);
+        scan->ac[number] = codes_of(frame->ac_tables[component->ac_table], true, component->ac_table);
+        if (!scan->dc[number] || !scan->ac[number]) return false;
+    }
+    scan->run = malloc(frame->end - frame->scan + RUN_PADDING);
+    return scan->run && start_run(scan);
+}
+
+bool scan_is_finished(const Scan *scan) { return run_ends_with(scan, END_OF_IMAGE); }
+
+void close_scan(Scan *scan) { free(scan->run); }

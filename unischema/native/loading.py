@@ -1,0 +1,66 @@
+"""Finding the compiled kernels, and what they offer."""
+
+import functools
+import importlib
+import importlib.resources
+import importlib.util
+import os
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
+
+from numpy.typing import NDArray
+
+OFF_SWITCH = "UNISCHEMA_NO_KERNELS"
+_MODULE = "unischema.native.kernels"
+
+
+class Kernels(Protocol):
+    """Each works without the GIL. Arrays are C-ordered bytes, with the channels on the last axis.
+
+    The JPEG functions decline all but flawless baseline files, and may have written to `out` when they do.
+    """
+
+    def check_jpeg(self, file: bytes | memoryview, /) -> bool: ...
+
+    def decode_jpegs(self, files: Sequence[memoryview | None], out: NDArray[Any], /) -> bytes:
+        """For each of a list of files, 1 if it was decoded into its row."""
+
+    def decode_jpeg_region(
+        self, file: bytes | memoryview, size: tuple[int, int], corner: tuple[int, int], out: NDArray[Any], /
+    ) -> bool:
+        """Fill `out` from the corner (top, left) of an image of that size. `left` must be even."""
+
+    def unfilter_png(self, rows: bytes, out: NDArray[Any], /) -> bool:
+        """False if a row names a filter that doesn't exist."""
+
+
+def kernels() -> Kernels | None:
+    found = _kernels_or_reason()
+    return None if isinstance(found, str) else found
+
+
+def why_absent() -> str | None:
+    found = _kernels_or_reason()
+    return found if isinstance(found, str) else None
+
+
+@functools.cache
+def _kernels_or_reason() -> Kernels | str:
+    if os.environ.get(OFF_SWITCH, "") not in ("", "0"):
+        return f"{OFF_SWITCH} is set"
+    try:
+        if importlib.util.find_spec(_MODULE):
+            return cast(Kernels, importlib.import_module(_MODULE))
+        return _from_archive() or "they weren't built; on x86-64, install a C compiler and then unischema again"
+    except (ImportError, OSError) as error:
+        return str(error)
+
+
+def _from_archive() -> Kernels | None:
+    """Spark's executors run this package from a zip, out of which Python loads no compiled module."""
+    packed = importlib.resources.files(__package__) / "kernels.abi3.so"
+    if not packed.is_file():
+        return None
+    with importlib.resources.as_file(packed) as path:
+        spec = importlib.util.spec_from_file_location(_MODULE, path)
+        return cast(Kernels, importlib.util.module_from_spec(spec)) if spec else None
