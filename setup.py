@@ -12,6 +12,7 @@ kernels = Extension(
     depends=sorted(glob("unischema/native/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=["-O3", "-fvisibility=hidden"],
+    libraries=["dl"],
     py_limited_api=True,
     optional=True,
 )

@@ -8,7 +8,7 @@ from unischema.native import loading
 
 @pytest.fixture(scope="session")
 def kernels():
-    if reason := loading.why_absent():
+    if reason := loading.shortfall():
         expected = os.environ.get("CI") and platform.machine() == "x86_64"
-        (pytest.fail if expected else pytest.skip)(f"the kernels are absent: {reason}")
+        (pytest.fail if expected else pytest.skip)(f"the kernels can't be tested: {reason}")
     return loading.kernels()

@@ -9,9 +9,9 @@ static Pixels new_pixels(size_t height, size_t width, size_t channels) {
     return (Pixels){malloc(height * width * channels), height, width, channels};
 }
 
-static size_t decoded_regions;
+static size_t regions_decoded, chunks_read;
 
-int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
+static void as_jpeg(const uint8_t *file, size_t size) {
     Frame frame;
     jpeg_check(file, size);
     if (read_frame(file, size, &frame) && frame.height * frame.width < 1 << 20) {
@@ -19,10 +19,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
             size_t top = margin * size % frame.height, left = margin * (size / 3) % frame.width / 2 * 2;
             Pixels out = new_pixels((frame.height - top + margin) / (1 + margin),
                                     (frame.width - left + margin) / (1 + margin), frame.channels);
-            decoded_regions += jpeg_decode(file, size, (Region){frame.height, frame.width, top, left}, out);
+            regions_decoded += jpeg_decode(file, size, (Region){frame.height, frame.width, top, left}, out);
             free(out.samples);
         }
     }
+}
+
+static void as_png_rows(const uint8_t *file, size_t size) {
     size_t width = 1 + size % 5, channels = 1 + size / 5 % 8, row = 1 + width * channels;
     if (size >= row) {
         uint8_t *rows = malloc(size / row * row);
@@ -32,6 +35,28 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
         free(out.samples);
         free(rows);
     }
+}
+
+/* Of 100 rows: numbers of 4 and 8 bytes, and cells of 6. */
+static void as_column_chunk(const uint8_t *file, size_t size) {
+    for (size_t kind = 0; kind < 6; kind++) {
+        size_t row_size = 4 + kind / 2 * 2;
+        Chunk chunk = {
+            file, size,    kind % 2, (const uint8_t *)"\6\0\0", row_size == 6 ? 4 : 0, malloc(100 * row_size),
+            100,  row_size};
+        char done;
+        parquet_read(&chunk, 1, &done);
+        chunks_read += done;
+        free(chunk.out);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
+    static bool has_zstd;
+    if (!has_zstd && !(has_zstd = find_zstd())) abort();
+    as_jpeg(file, size);
+    as_png_rows(file, size);
+    as_column_chunk(file, size);
     return 0;
 }
 
@@ -44,7 +69,7 @@ int main(void) {
         LLVMFuzzerTestOneInput(file, size);
         free(file);
     }
-    printf("%zu\n", decoded_regions);
+    printf("%zu %zu\n", regions_decoded, chunks_read);
     return 0;
 }
 #endif

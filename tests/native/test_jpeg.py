@@ -99,7 +99,7 @@ def test_other_kinds_are_declined(kernels, data):
 
 
 def test_a_batch_says_which_rows_it_filled(kernels):
-    cells = [jpeg_file(16, 24), None, jpeg_file(24, 16), jpeg_file(16, 24, "grey"), jpeg_file(16, 24, seed=1)]
+    cells = [jpeg_file(16, 24), b"", jpeg_file(24, 16), jpeg_file(16, 24, "grey"), jpeg_file(16, 24, seed=1)]
     out = np.zeros((5, 16, 24, 3), np.uint8)
     assert list(kernels.decode_jpegs(cells, out)) == [1, 0, 0, 0, 1]
     np.testing.assert_array_equal(out[::4], [pillows(cells[0]), pillows(cells[4])])

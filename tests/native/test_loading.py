@@ -30,7 +30,7 @@ for options in ({"decode": False}, {}, {"image_size": (50, 30)}, {"image_size": 
     with unischema.make_reader(f"{folder}/out", is_batch=False, seed=0, **options) as reader:
         for row in reader:
             digest.update(b"".join(map(bytes, row)))
-print(loading.why_absent(), reader.num_rows > 50, digest.hexdigest(), sep="\\n")
+print(loading.shortfall(), reader.num_rows > 50, digest.hexdigest(), sep="\\n")
 """
 
 
@@ -51,7 +51,7 @@ def test_datasets_and_pixels_are_the_same_without_the_kernels(kernels, tmp_path_
 def from_archive(files, folder):
     program = (
         "from unischema.native import loading; found = loading.kernels(); "
-        "print(loading.__file__, found and found.check_jpeg(b''), loading.why_absent(), sep='\\n')"
+        "print(loading.__file__, found and found.check_jpeg(b''), loading.shortfall(), sep='\\n')"
     )
     origin, *outcome = run(program, cwd=folder, PYTHONPATH=str(user_code.write_archive(files, folder)))
     assert ".zip/" in origin

@@ -49,6 +49,7 @@ def bench(
             ("One epoch", f"{found['epoch_seconds']:,.2f} s for {found['epoch_rows']:,} rows"),
             ("Threads fetching", f"{found['threads_fetching']:.1f} on average"),
             ("Workers decoding", f"{found['workers_decoding']:.1f} on average"),
+            ("C kernels", f"not in full use: {shortfall}" if (shortfall := found["kernels_shortfall"]) else "in use"),
         ]
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import inspect
 import os
 import threading
@@ -18,6 +19,7 @@ from unischema.dataset.checksums import checksum
 from unischema.dataset.foreign_schema import conform, constant_column, flatten
 from unischema.dataset.part_index import ColumnIndex
 from unischema.dataset.table import Statistics
+from unischema.dataset.targets import Leaf, Target, fill, leaves_of
 from unischema.errors import CorruptDatasetError, DataError
 from unischema.schema import UnischemaField
 
@@ -28,11 +30,15 @@ _LARGEST_GAP = 1 << 20
 _HAS_PAGE_CHECKSUMS = "page_checksum_verification" in inspect.signature(pq.ParquetFile.__init__).parameters
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Footer:
     metadata: pq.FileMetaData
     columns: Mapping[str, ColumnIndex]
     file_size: int
+
+    @functools.cached_property
+    def leaves(self) -> dict[str, Leaf]:
+        return leaves_of(self.metadata)
 
 
 class Footers:
@@ -79,16 +85,23 @@ def read_fields(
     group: int,
     fields: Sequence[UnischemaField],
     partition: Mapping[str, str | None],
+    targets: Mapping[str, Target] | None = None,
 ) -> dict[str, pa.Array]:
-    """The columns of some fields. One that the file lacks takes its partition's value, or else nulls."""
-    stored = dict.fromkeys(filter(None, (_stored_name(field.name, footer.columns) for field in fields)))
-    found = _read_columns(read_range, footer, group, list(stored)) if stored else {}
-    rows = footer.metadata.row_group(group).num_rows
+    """The columns of some fields, but for those that went into their targets.
+
+    A field that the file lacks takes its partition's value, or else nulls.
+    """
+    stored = list(dict.fromkeys(filter(None, (_stored_name(field.name, footer.columns) for field in fields))))
+    file, chunks = _fetch(read_range, footer, group, stored)
+    filled = fill(targets, footer.leaves, chunks) if targets else set()
+    rest = [name for name in stored if name not in filled]
+    found = _parse(file, footer, group, rest) if rest else {}
     return {
         field.name: conform(found[field.name], field)
         if field.name in found
-        else constant_column(partition.get(field.name), field, rows)
+        else constant_column(partition.get(field.name), field, footer.metadata.row_group(group).num_rows)
         for field in fields
+        if field.name not in filled
     }
 
 
@@ -122,14 +135,16 @@ def _stored_name(name: str, columns: Mapping[str, ColumnIndex]) -> str | None:
     return name or None
 
 
-def _read_columns(
+def _fetch(
     read_range: Callable[[int, int], bytes], footer: Footer, group: int, names: list[str]
-) -> dict[str, pa.ChunkedArray]:
+) -> tuple[_FetchedRanges, dict[str, memoryview]]:
+    """Some columns' checked chunks: as a file, and by name."""
     indexes = [footer.columns[name] for name in names]
     ranges = [(index.offsets[group], index.offsets[group] + index.sizes[group]) for index in indexes]
     file = _FetchedRanges({start: read_range(start, end) for start, end in _requests(ranges)}, footer.file_size)
+    chunks = {}
     for name, index, (start, end) in zip(names, indexes, ranges, strict=True):
-        chunk = file.view(start, end)
+        chunk = chunks[name] = file.view(start, end)
         if len(chunk) < end - start:
             raise CorruptDatasetError("the file is cut short. Restore it from a copy.", field=name)
         if index.checksums and checksum(chunk) != index.checksums[group]:
@@ -137,7 +152,11 @@ def _read_columns(
                 "its bytes don't match their checksum. Restore the file, or write the dataset again.",
                 field=name,
             )
-    unchecked = _HAS_PAGE_CHECKSUMS and not indexes[0].checksums
+    return file, chunks
+
+
+def _parse(file: _FetchedRanges, footer: Footer, group: int, names: list[str]) -> dict[str, pa.ChunkedArray]:
+    unchecked = _HAS_PAGE_CHECKSUMS and not footer.columns[names[0]].checksums
     options = {"page_checksum_verification": True} if unchecked else {}
     try:
         parquet = open_parquet(pa.PythonFile(file, "r"), footer.metadata, **options)
@@ -156,7 +175,7 @@ def _requests(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
     ranges = sorted(ranges)
     gaps = {at: ranges[at][0] - ranges[at - 1][1] for at in range(1, len(ranges))}
     widest = set(sorted(gaps, key=lambda at: -gaps[at])[: _REQUESTS_A_GROUP - 1])
-    requests = [ranges[0]]
+    requests = ranges[:1]
     for at, gap in gaps.items():
         if gap > (_FREE_GAP if at in widest else _LARGEST_GAP):
             requests.append(ranges[at])

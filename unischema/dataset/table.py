@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.manifest import Follows
+from unischema.dataset.targets import Target
 from unischema.schema import Unischema
 from unischema.storage import Storage, urls
 
@@ -72,6 +73,10 @@ class Table(ABC):
 
     def read(self, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
         return self.read_group(*self.locate(group), names)
+
+    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, pa.Array]:
+        """Like `read`, but a column that has a target may fill that instead."""
+        return self.read(group, names)
 
     def locate(self, group: int) -> tuple[int, int]:
         """A row group's file, and its number in that file."""

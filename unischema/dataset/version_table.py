@@ -12,6 +12,7 @@ from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.manifest import Manifest, Part
 from unischema.dataset.parquet_file import Footer, Footers, group_statistics, read_fields
 from unischema.dataset.table import Statistics, Table, TableFile
+from unischema.dataset.targets import Target
 from unischema.errors import CorruptDatasetError
 
 _INDEXES_AT_ONCE = 256
@@ -32,6 +33,15 @@ class VersionTable(Table):
         self._footers = Footers()
 
     def read_group(self, file: int, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
+        return self._read_fields(file, group, names, {})
+
+    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, pa.Array]:
+        # Only in our own files is each column sure to be compressed alike in all row groups.
+        return self._read_fields(*self.locate(group), names, targets if self.manifest.layout == "native" else {})
+
+    def _read_fields(
+        self, file: int, group: int, names: Sequence[str], targets: Mapping[str, Target]
+    ) -> dict[str, pa.Array]:
         part = self.manifest.parts[file]
         return read_fields(
             lambda start, end: self._read(part, start, end),
@@ -39,6 +49,7 @@ class VersionTable(Table):
             group,
             [self.schema.fields[name] for name in names],
             part.partition,
+            targets,
         )
 
     def statistics(self, names: Sequence[str]) -> Iterator[Mapping[str, Statistics]]:

@@ -1,1 +1,1 @@
-"""Optional C kernels for the commonest JPEG and PNG files. Results are the same without them, only slower."""
+"""Optional C kernels for the commonest images and columns. Results are the same without them, only slower."""

@@ -4,6 +4,7 @@ Most of a decoder's time goes here, in waiting for each lookup and in mispredict
 up to two coefficients, and the loop's only unpredictable branch is the end of the block.
 */
 
+#include <immintrin.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,14 +27,15 @@ const uint8_t PLACE_IN_PAIR[256] = {
     AT(5, 6), AT(6, 5), AT(7, 4), AT(7, 5), AT(6, 6), AT(5, 7), AT(6, 7), AT(7, 6), AT(7, 7),
 };
 
-/* What the next bits hold: perhaps a first coefficient that lies wholly in them, and then the code of a last. */
+/* What the next bits hold: perhaps a first coefficient that lies wholly in them, and then a last one's code and sign.
+   A value is its `size` bits plus an offset, which is 0 unless it is negative. */
 typedef struct {
-    uint8_t bits;       /* of both, with their values; 0 if the code is long or invalid */
-    uint8_t advance;    /* zigzag positions to the last */
-    uint8_t first_bits; /* 0 if there is no first, which then acts as a zero at the next position */
-    uint8_t first_advance;
+    uint8_t bits;    /* of both, with their values; 0 if the code is long or invalid */
+    uint8_t advance; /* zigzag positions to the last */
+    uint8_t size;
+    uint8_t first_advance; /* where there is no first, a zero at the next position stands in */
     int16_t first_value;
-    uint16_t mask; /* of the last one's value */
+    int16_t offset;
 } Step;
 
 struct Codes {
@@ -47,56 +49,44 @@ struct Codes {
 /* Most files of a dataset share their tables. */
 static _Thread_local Codes kept_codes[2][HUFFMAN_TABLES];
 
-ALWAYS_INLINE int signed_value(unsigned bits, unsigned mask) {
-    bits &= mask;
-    return (int)bits - (int)(mask & -(unsigned)(2 * bits < mask));
-}
-
-static Step lone_step(const Codes *codes, unsigned symbol, unsigned length) {
+ALWAYS_INLINE Step lone_step(const Codes *codes, unsigned symbol, unsigned length, bool positive) {
     unsigned size = codes->is_ac ? symbol & 15 : symbol;
     bool sound = codes->is_ac ? size <= LARGEST_AC_SIZE && (size || symbol == END_OF_BLOCK || symbol == SIXTEEN_ZEROS)
                               : size <= LARGEST_DC_SIZE;
     if (!sound) return (Step){0};
     unsigned advance = symbol == END_OF_BLOCK ? ENDED : (symbol >> 4) + 1;
-    return (Step){.bits = length + size, .advance = advance, .first_advance = 1, .mask = (1u << size) - 1};
+    return (Step){length + size, advance, size, .first_advance = 1, .offset = (1 - (1 << size)) * !positive};
 }
 
-/* Fills the steps that begin with `first`, of which there is one for each spelling of `room` more bits. */
-static void fill_steps(const Codes *codes, Step *steps, unsigned room, Step first) {
+/* Sets the steps that begin with `first`, of which there is one for each spelling of `room` more bits. */
+static void fill_steps(const Codes *codes, Step *steps, unsigned room, Step first, int first_value) {
     const uint8_t *symbol = codes->symbols;
-    Step *const end = steps + (1u << room);
     for (unsigned length = 1; length <= room; length++) {
-        for (unsigned left = codes->counts[length - 1]; left; left--) {
-            Step step = lone_step(codes, *symbol++, length);
-            if (!step.bits) {
-                step = first;
-            } else if (first.bits) {
-                step = (Step){first.bits + step.bits,
-                              first.advance + step.advance,
-                              first.bits,
-                              first.advance,
-                              first.first_value,
-                              step.mask};
+        unsigned copies = 1u << (room - length);
+        for (unsigned left = codes->counts[length - 1]; left; left--, symbol++, steps += copies) {
+            Step step = lone_step(codes, *symbol, length, false);
+            if (!step.bits || (step.size && length == room)) continue;
+            if (first.bits) {
+                step.bits += first.bits;
+                step.advance += first.advance;
+                step.first_advance = first.advance;
+                step.first_value = first_value;
             }
-            if (!step.first_bits) step.first_value = 0;
-            for (unsigned copies = 1u << (room - length); copies; copies--) *steps++ = step;
+            for (unsigned copy = 0; copy < copies / 2; copy++) steps[copy] = step;
+            step.offset = 0;
+            for (unsigned copy = copies / 2; copy < copies; copy++) steps[copy] = step;
         }
     }
-    first.first_value = 0;
-    while (steps < end) *steps++ = first;
 }
 
 static void pair_steps(Codes *codes) {
-    for (unsigned index = 0; index < 1u << LOOKUP_BITS;) {
+    for (unsigned index = 0, room; index < 1u << LOOKUP_BITS; index += 1u << room) {
         Step first = codes->steps[index];
-        if (!first.bits || first.bits >= LOOKUP_BITS || first.advance == ENDED) {
-            index++;
-            continue;
+        room = first.bits && first.bits < LOOKUP_BITS ? LOOKUP_BITS - first.bits : 0;
+        if (room && first.advance != ENDED) {
+            int value = (int)(index >> room & ((1u << first.size) - 1)) + first.offset;
+            fill_steps(codes, codes->steps + index, room, first, value);
         }
-        unsigned room = LOOKUP_BITS - first.bits;
-        first.first_value = signed_value(index >> room, first.mask);
-        fill_steps(codes, codes->steps + index, room, first);
-        index += 1u << room;
     }
 }
 
@@ -117,20 +107,22 @@ static const Codes *codes_of(const uint8_t *table, bool is_ac, unsigned number) 
     for (size_t symbol = 0; symbol < count; symbol++) {
         if (!is_ac && codes->symbols[symbol] > 15) return NULL;
     }
-    fill_steps(codes, codes->steps, LOOKUP_BITS, (Step){0});
+    memset(codes->steps, 0, sizeof codes->steps);
+    fill_steps(codes, codes->steps, LOOKUP_BITS, (Step){0}, 0);
     if (is_ac) pair_steps(codes);
     codes->built = true;
     return codes;
 }
 
-ALWAYS_INLINE Step long_step(const Codes *codes, uint64_t window) {
-    if (window >> (64 - LOOKUP_BITS) < codes->ends[LOOKUP_BITS] || window >> 48 >= codes->ends[16]) return (Step){0};
-    unsigned length = LOOKUP_BITS + 1;
-    UNROLLED for (unsigned tried = LOOKUP_BITS + 1; tried < 16; tried++) {
-        length += window >> (64 - tried) >= codes->ends[tried];
-    }
+/* One coefficient, without the lookup. */
+ALWAYS_INLINE Step searched_step(const Codes *codes, uint64_t window, unsigned shortest) {
+    if (window >> 48 >= codes->ends[16]) return (Step){0};
+    if (window >> 1 >> (64 - shortest) < codes->ends[shortest - 1]) return (Step){0};
+    unsigned length = shortest;
+    UNROLLED for (unsigned tried = shortest; tried < 16; tried++) length +=
+        window >> (64 - tried) >= codes->ends[tried];
     unsigned from_last = codes->ends[length] - (window >> (64 - length));
-    return lone_step(codes, codes->symbols[codes->no_longer[length] - from_last], length);
+    return lone_step(codes, codes->symbols[codes->no_longer[length] - from_last], length, window << length >> 63);
 }
 
 /* At least 57 bits from a position on. */
@@ -140,46 +132,55 @@ WITH_AVX2 ALWAYS_INLINE uint64_t window_at(const uint8_t *run, size_t position) 
     return __builtin_bswap64(bytes) << position % 8;
 }
 
-/* Without a `block`, the coefficients are only passed over. */
-WITH_AVX2 ALWAYS_INLINE bool read_block(Scan *scan, unsigned component, bool keep, int16_t *restrict block) {
-    const Codes *dc = scan->dc[component], *ac = scan->ac[component];
-    const uint8_t *run = scan->run;
-    size_t position = scan->position;
-    uint64_t window = window_at(run, position);
-    Step rare;
-    const Step *step = &dc->steps[window >> (64 - LOOKUP_BITS)];
-    if (__builtin_expect(!step->bits, 0)) {
-        rare = long_step(dc, window);
-        if (!(step = &rare)->bits) return false;
+typedef struct {
+    const uint8_t *run;
+    size_t position;
+    uint64_t next; /* the next bits at the top, and those just taken at the bottom */
+} Bits;
+
+/* The lookup draws on the last window, so that it needn't wait for the next to be loaded. */
+WITH_AVX2 ALWAYS_INLINE bool take_step(Bits *bits, const Codes *codes, const Step **step, Step *rare) {
+    *step = &codes->steps[bits->next >> (64 - LOOKUP_BITS)];
+    uint64_t window = window_at(bits->run, bits->position);
+    size_t count = (*step)->bits;
+    if (__builtin_expect(!count, 0)) {
+        *rare = searched_step(codes, window, LOOKUP_BITS);
+        *step = rare;
+        if (!(count = rare->bits)) return false;
     }
-    int average = scan->predictions[component] += signed_value(window >> (64 - step->bits), step->mask);
-    size_t bits = step->bits, before, at = 0;
+    bits->next = window << count | window >> (-count & 63);
+    bits->position += count;
+    return true;
+}
+
+WITH_AVX2 ALWAYS_INLINE int last_value(const Bits *bits, const Step *step) {
+    return (int)_bzhi_u32(bits->next, step->size) + step->offset;
+}
+
+/* Without a `block`, the coefficients are only passed over. */
+WITH_AVX2 ALWAYS_INLINE bool read_block(Scan *scan, Bits *bits, unsigned component, bool keep,
+                                        int16_t *restrict block) {
+    const Codes *ac = scan->ac[component];
+    Step rare;
+    const Step *step;
+    if (!take_step(bits, scan->dc[component], &step, &rare)) return false;
+    int average = scan->predictions[component] += last_value(bits, step);
+    size_t at = 0;
     do {
-        /* The lookup draws on the last window, so that it needn't wait for the next to be loaded. */
-        step = &ac->steps[window << bits >> (64 - LOOKUP_BITS)];
-        position += bits;
-        window = window_at(run, position);
-        bits = step->bits;
-        if (__builtin_expect(!bits, 0)) {
-            rare = long_step(ac, window);
-            if (!(bits = (step = &rare)->bits)) return false;
-        }
-        before = at;
+        if (!take_step(bits, ac, &step, &rare)) return false;
+        if (keep) block[PLACE_IN_PAIR[at + step->first_advance]] = step->first_value;
         at += step->advance;
-        if (keep) {
-            int last_value = signed_value(window >> (64 - bits), step->mask);
-            block[PLACE_IN_PAIR[before + step->first_advance]] = step->first_value;
-            block[PLACE_IN_PAIR[at]] = last_value;
-        }
+        if (keep) block[PLACE_IN_PAIR[at]] = last_value(bits, step);
     } while (at < 63);
-    size_t first_at = before + step->first_advance;
-    if (__builtin_expect(first_at >= 63 && step->first_bits, 0)) { /* the last was the next block's */
-        bits = step->first_bits;
-        at = first_at;
+    size_t before = at - step->advance;
+    if (__builtin_expect(before + step->first_advance >= 63, 0)) { /* the last may have been the next block's */
+        bits->position -= step->bits;
+        rare = searched_step(ac, window_at(bits->run, bits->position), 1);
+        bits->next = window_at(bits->run, bits->position += rare.bits);
+        at = before + rare.advance;
     }
     if (keep) block[0] = average; /* only now, since place 0 took what fell past the end */
-    scan->position = position + bits;
-    return (at >= ENDED || at == 63) && scan->position <= scan->run_bits && average == (int16_t)average;
+    return (at >= ENDED || at == 63) && bits->position <= scan->run_bits && average == (int16_t)average;
 }
 
 /* Copies the bytes up to the next marker, which stays unread. */
@@ -219,15 +220,17 @@ WITH_AVX2 ALWAYS_INLINE bool walk_units(Scan *scan, size_t count, bool keep, int
     const Frame *frame = scan->frame;
     for (size_t unit = 0; unit < count; unit++, scan->units_in_run--) {
         if (!scan->units_in_run && !restart(scan)) return false;
+        Bits bits = {scan->run, scan->position, window_at(scan->run, scan->position)};
         for (unsigned component = 0; component < frame->channels; component++) {
             unsigned across = frame->components[component].across, down = frame->components[component].down;
             for (unsigned number = 0; number < across * down; number++) {
                 size_t row = number / 2, column = unit * across + number % 2;
                 int16_t *block = NULL;
                 if (keep) block = blocks[component] + row * strides[component] + column / 2 * PAIR + column % 2 * 8;
-                if (!read_block(scan, component, keep, block)) return false;
+                if (!read_block(scan, &bits, component, keep, block)) return false;
             }
         }
+        scan->position = bits.position;
     }
     return true;
 }

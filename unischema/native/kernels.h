@@ -32,4 +32,23 @@ bool jpeg_decode(const uint8_t *file, size_t size, Region region, Pixels out);
 /* `filtered` holds a filter byte before each row. A pixel takes `out.channels` bytes, from 1 to 8. */
 bool png_unfilter(const uint8_t *filtered, Pixels out);
 
+/* A Parquet column chunk, and the array that its values are to fill. */
+typedef struct {
+    const uint8_t *stored;
+    size_t stored_size;
+    bool compressed;       /* with zstd */
+    const uint8_t *prefix; /* what must stand before each value */
+    size_t prefix_size;
+    uint8_t *out;
+    size_t rows, row_size;
+} Chunk;
+
+/* zstd is the system's, which is looked for at run time. Without it, compressed chunks are declined. */
+bool find_zstd(void);
+/* For each chunk, whether it was read. If not: ask Arrow. */
+void parquet_read(const Chunk *chunks, size_t count, char *done);
+
+/* The caller has checked the rows' range. */
+void pick_rows(const uint8_t *from, size_t size, const int64_t *rows, size_t count, uint8_t *out, size_t row_size);
+
 #endif

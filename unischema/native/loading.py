@@ -15,14 +15,16 @@ _MODULE = "unischema.native.kernels"
 
 
 class Kernels(Protocol):
-    """Each works without the GIL. Arrays are C-ordered bytes, with the channels on the last axis.
+    """Each works without the GIL, on C-ordered arrays. Images are bytes, with the channels on the last axis.
 
-    The JPEG functions decline all but flawless baseline files, and may have written to `out` when they do.
+    They decline whatever is damaged or unusual, and may have written to `out` when they do.
     """
+
+    has_zstd: bool
 
     def check_jpeg(self, file: bytes | memoryview, /) -> bool: ...
 
-    def decode_jpegs(self, files: Sequence[memoryview | None], out: NDArray[Any], /) -> bytes:
+    def decode_jpegs(self, files: Sequence[bytes | memoryview], out: NDArray[Any], /) -> bytes:
         """For each of a list of files, 1 if it was decoded into its row."""
 
     def decode_jpeg_region(
@@ -33,15 +35,24 @@ class Kernels(Protocol):
     def unfilter_png(self, rows: bytes, out: NDArray[Any], /) -> bool:
         """False if a row names a filter that doesn't exist."""
 
+    def read_chunks(self, chunks: list[tuple[memoryview, bool, bytes, NDArray[Any]]], /) -> bytes:
+        """For each (Parquet column chunk, whether it is in zstd, each value's prefix, out), 1 if it was read."""
+
+    def take_rows(self, sources: list[NDArray[Any]], rows: NDArray[Any], outs: list[NDArray[Any]], /) -> None:
+        """`out[:] = source[rows]` for each pair. The arrays may hold no objects, and `rows` is of int64."""
+
 
 def kernels() -> Kernels | None:
     found = _kernels_or_reason()
     return None if isinstance(found, str) else found
 
 
-def why_absent() -> str | None:
+def shortfall() -> str | None:
+    """Why the kernels aren't all in use, if they aren't."""
     found = _kernels_or_reason()
-    return found if isinstance(found, str) else None
+    if isinstance(found, str):
+        return found
+    return None if found.has_zstd else "for Parquet they need the system's libzstd.so.1; install zstd"
 
 
 @functools.cache

@@ -4,107 +4,174 @@
 
 #include "kernels.h"
 
-/* A writable, C-ordered array of bytes with that many axes, of which the last three are an image's. */
-static bool get_pixels(PyObject *array, int axes, Py_buffer *view, Pixels *pixels) {
-    if (PyObject_GetBuffer(array, view, PyBUF_CONTIG) < 0) return false;
-    if (view->ndim != axes || view->itemsize != 1) {
-        PyBuffer_Release(view);
-        PyErr_Format(PyExc_ValueError, "out must be an array of bytes with %d axes", axes);
-        return false;
-    }
-    *pixels = (Pixels){view->buf, view->shape[axes - 3], view->shape[axes - 2], view->shape[axes - 1]};
-    return true;
+/* The buffers that one call holds. */
+typedef struct {
+    Py_buffer *views;
+    Py_ssize_t count;
+} Held;
+
+/* After an error this does nothing, and gives an empty buffer. So callers check once, with `failed`. */
+static const Py_buffer *hold(Held *held, PyObject *object, int flags) {
+    static const Py_buffer nothing;
+    if (PyErr_Occurred() || PyObject_GetBuffer(object, &held->views[held->count], flags) < 0) return &nothing;
+    return &held->views[held->count++];
 }
 
+static bool failed(bool sound, const char *complaint) {
+    if (!PyErr_Occurred() && !sound) PyErr_SetString(PyExc_ValueError, complaint);
+    return PyErr_Occurred();
+}
+
+static PyObject *released(Held *held, PyObject *result) {
+    while (held->count) PyBuffer_Release(&held->views[--held->count]);
+    PyMem_Free(held->views);
+    return result;
+}
+
+static void *zeroed(Py_ssize_t count, size_t size) {
+    void *memory = PyMem_Calloc(count + 1, size);
+    return memory ? memory : PyErr_NoMemory();
+}
+
+static Held room_for(Py_ssize_t count) { return (Held){zeroed(count, sizeof(Py_buffer)), 0}; }
+
+/* The last three axes of a writable, C-ordered array of bytes. */
+static Pixels hold_pixels(Held *held, PyObject *array, int axes) {
+    const Py_buffer *view = hold(held, array, PyBUF_CONTIG);
+    if (failed(view->ndim == axes && view->itemsize == 1, "out has the wrong dtype or rank")) return (Pixels){0};
+    return (Pixels){view->buf, view->shape[axes - 3], view->shape[axes - 2], view->shape[axes - 1]};
+}
+
+static size_t rows_of(const Py_buffer *view) { return view->ndim ? view->shape[0] : 0; }
+
+static size_t row_size_of(const Py_buffer *view) { return rows_of(view) ? view->len / rows_of(view) : 0; }
+
 static PyObject *check_jpeg(PyObject *Py_UNUSED(module), PyObject *data) {
-    Py_buffer file;
-    if (PyObject_GetBuffer(data, &file, PyBUF_SIMPLE) < 0) return NULL;
+    Held held = room_for(1);
+    const Py_buffer *file = hold(&held, data, PyBUF_SIMPLE);
+    if (PyErr_Occurred()) return released(&held, NULL);
     PyThreadState *thread = PyEval_SaveThread();
-    bool flawless = jpeg_check(file.buf, file.len);
+    bool flawless = jpeg_check(file->buf, file->len);
     PyEval_RestoreThread(thread);
-    PyBuffer_Release(&file);
-    return PyBool_FromLong(flawless);
+    return released(&held, PyBool_FromLong(flawless));
 }
 
 static PyObject *decode_jpeg_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer file, view;
     Py_ssize_t height, width, top, left;
-    PyObject *array, *result = NULL;
-    Pixels out;
-    if (!PyArg_ParseTuple(arguments, "y*(nn)(nn)O", &file, &height, &width, &top, &left, &array)) return NULL;
-    if (get_pixels(array, 3, &view, &out)) {
-        PyThreadState *thread = PyEval_SaveThread();
-        bool decoded = jpeg_decode(file.buf, file.len, (Region){height, width, top, left}, out);
-        PyEval_RestoreThread(thread);
-        PyBuffer_Release(&view);
-        result = PyBool_FromLong(decoded);
-    }
-    PyBuffer_Release(&file);
-    return result;
-}
-
-/* A byte for each file, which is 1 if it was decoded. A file that is None has an empty buffer. */
-static PyObject *decode_each(const Py_buffer *files, Py_ssize_t count, Pixels out) {
-    PyObject *result = PyBytes_FromStringAndSize(NULL, count);
-    if (!result) return NULL;
-    char *decoded = PyBytes_AsString(result);
+    PyObject *data, *array;
+    if (!PyArg_ParseTuple(arguments, "O(nn)(nn)O", &data, &height, &width, &top, &left, &array)) return NULL;
+    Held held = room_for(2);
+    const Py_buffer *file = hold(&held, data, PyBUF_SIMPLE);
+    Pixels out = hold_pixels(&held, array, 3);
+    if (PyErr_Occurred()) return released(&held, NULL);
     PyThreadState *thread = PyEval_SaveThread();
-    for (Py_ssize_t row = 0; row < count; row++, out.samples += out.height * out.width * out.channels) {
-        decoded[row] = jpeg_decode(files[row].buf, files[row].len, (Region){out.height, out.width, 0, 0}, out);
-    }
+    bool decoded = jpeg_decode(file->buf, file->len, (Region){height, width, top, left}, out);
     PyEval_RestoreThread(thread);
-    return result;
+    return released(&held, PyBool_FromLong(decoded));
 }
 
 static PyObject *decode_jpegs(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer view;
-    PyObject *cells, *array, *result = NULL;
-    Pixels out;
+    PyObject *cells, *array;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &cells, &array)) return NULL;
-    if (!get_pixels(array, 4, &view, &out)) return NULL;
-    Py_ssize_t count = view.shape[0], held = 0;
-    Py_buffer *files = PyMem_Calloc(count + 1, sizeof(Py_buffer));
-    if (!files) {
-        PyErr_NoMemory();
-    } else if (PyList_Size(cells) != count) {
-        PyErr_SetString(PyExc_ValueError, "out must have a row for each file");
-    } else {
-        for (; held < count; held++) {
-            PyObject *cell = PyList_GetItem(cells, held);
-            if (!cell || (cell != Py_None && PyObject_GetBuffer(cell, &files[held], PyBUF_SIMPLE) < 0)) break;
-        }
-        if (held == count) result = decode_each(files, count, out);
+    Py_ssize_t count = PyList_Size(cells);
+    Held held = room_for(1 + count);
+    Pixels out = hold_pixels(&held, array, 4);
+    for (Py_ssize_t row = 0; row < count; row++) hold(&held, PyList_GetItem(cells, row), PyBUF_SIMPLE);
+    if (PyErr_Occurred() || failed(rows_of(held.views) == (size_t)count, "out must have a row for each file")) {
+        return released(&held, NULL);
     }
-    while (held) PyBuffer_Release(&files[--held]);
-    PyMem_Free(files);
-    PyBuffer_Release(&view);
-    return result;
+    PyObject *result = PyBytes_FromStringAndSize(NULL, count);
+    if (!result) return released(&held, NULL);
+    char *decoded = PyBytes_AsString(result);
+    PyThreadState *thread = PyEval_SaveThread();
+    for (Py_ssize_t row = 0; row < count; row++, out.samples += row_size_of(held.views)) {
+        const Py_buffer *file = &held.views[1 + row];
+        decoded[row] = jpeg_decode(file->buf, file->len, (Region){out.height, out.width, 0, 0}, out);
+    }
+    PyEval_RestoreThread(thread);
+    return released(&held, result);
 }
 
 static PyObject *unfilter_png(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer filtered, view;
-    PyObject *array, *result = NULL;
-    Pixels out;
-    if (!PyArg_ParseTuple(arguments, "y*O", &filtered, &array)) return NULL;
-    if (get_pixels(array, 3, &view, &out)) {
-        if (!view.len || out.channels > 8 || filtered.len != view.len + view.shape[0]) {
-            PyErr_SetString(PyExc_ValueError, "out must have the size of the rows, and at most 8 bytes a pixel");
-        } else {
-            PyThreadState *thread = PyEval_SaveThread();
-            bool undone = png_unfilter(filtered.buf, out);
-            PyEval_RestoreThread(thread);
-            result = PyBool_FromLong(undone);
-        }
-        PyBuffer_Release(&view);
+    PyObject *data, *array;
+    if (!PyArg_ParseTuple(arguments, "OO", &data, &array)) return NULL;
+    Held held = room_for(2);
+    const Py_buffer *filtered = hold(&held, data, PyBUF_SIMPLE);
+    Pixels out = hold_pixels(&held, array, 3);
+    size_t size = out.height * out.width * out.channels;
+    if (failed(size && out.channels <= 8 && (size_t)filtered->len == size + out.height,
+               "out must have the size of the rows, and at most 8 bytes a pixel")) {
+        return released(&held, NULL);
     }
-    PyBuffer_Release(&filtered);
-    return result;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool undone = png_unfilter(filtered->buf, out);
+    PyEval_RestoreThread(thread);
+    return released(&held, PyBool_FromLong(undone));
+}
+
+static Chunk hold_chunk(Held *held, PyObject *request) {
+    PyObject *data, *start, *array;
+    int compressed;
+    if (failed(request && PyTuple_Check(request), "each chunk must be a tuple") ||
+        !PyArg_ParseTuple(request, "OpOO", &data, &compressed, &start, &array)) {
+        return (Chunk){0};
+    }
+    const Py_buffer *stored = hold(held, data, PyBUF_SIMPLE), *prefix = hold(held, start, PyBUF_SIMPLE);
+    const Py_buffer *out = hold(held, array, PyBUF_CONTIG);
+    return (Chunk){stored->buf, stored->len, compressed,   prefix->buf,
+                   prefix->len, out->buf,    rows_of(out), row_size_of(out)};
+}
+
+static PyObject *read_chunks(PyObject *Py_UNUSED(module), PyObject *requests) {
+    Py_ssize_t count = PyList_Size(requests);
+    if (count < 0) return NULL;
+    Held held = room_for(3 * count);
+    Chunk *chunks = zeroed(count, sizeof(Chunk));
+    for (Py_ssize_t at = 0; chunks && at < count; at++) chunks[at] = hold_chunk(&held, PyList_GetItem(requests, at));
+    PyObject *result = PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize(NULL, count);
+    if (result) {
+        char *done = PyBytes_AsString(result);
+        PyThreadState *thread = PyEval_SaveThread();
+        parquet_read(chunks, count, done);
+        PyEval_RestoreThread(thread);
+    }
+    PyMem_Free(chunks);
+    return released(&held, result);
+}
+
+static PyObject *take_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *sources, *numbers, *targets;
+    if (!PyArg_ParseTuple(arguments, "O!OO!", &PyList_Type, &sources, &numbers, &PyList_Type, &targets)) return NULL;
+    Py_ssize_t columns = PyList_Size(sources);
+    Held held = room_for(1 + 2 * columns);
+    const Py_buffer *view = hold(&held, numbers, PyBUF_CONTIG_RO);
+    if (failed(view->ndim == 1 && view->itemsize == 8, "rows must be a flat array of int64"))
+        return released(&held, NULL);
+    const int64_t *rows = view->buf;
+    size_t count = rows_of(view), last = 0;
+    for (size_t at = 0; at < count; at++) last = (size_t)rows[at] > last ? (size_t)rows[at] : last;
+    for (Py_ssize_t column = 0; column < columns; column++) {
+        const Py_buffer *from = hold(&held, PyList_GetItem(sources, column), PyBUF_CONTIG_RO);
+        const Py_buffer *out = hold(&held, PyList_GetItem(targets, column), PyBUF_CONTIG);
+        if (failed(rows_of(out) == count && (!count || (last < rows_of(from) && row_size_of(from) == row_size_of(out))),
+                   "a row is out of range, or a target has another shape")) {
+            return released(&held, NULL);
+        }
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    for (const Py_buffer *from = view + 1; from < view + held.count; from += 2) {
+        pick_rows(from->buf, from->len, rows, count, from[1].buf, row_size_of(from));
+    }
+    PyEval_RestoreThread(thread);
+    return released(&held, Py_NewRef(Py_None));
 }
 
 static PyMethodDef functions[] = {
     {"check_jpeg", check_jpeg, METH_O, NULL},
     {"decode_jpeg_region", decode_jpeg_region, METH_VARARGS, NULL},
     {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
+    {"read_chunks", read_chunks, METH_O, NULL},
+    {"take_rows", take_rows, METH_VARARGS, NULL},
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {0},
 };
@@ -117,5 +184,7 @@ PyMODINIT_FUNC PyInit_kernels(void) {
         PyErr_SetString(PyExc_ImportError, "this processor lacks AVX2");
         return NULL;
     }
-    return PyModule_Create(&definition);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddObjectRef(module, "has_zstd", find_zstd() ? Py_True : Py_False) < 0) Py_CLEAR(module);
+    return module;
 }

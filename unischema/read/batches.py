@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unischema.native.loading import kernels
 from unischema.schema import UnischemaField
 from unischema.schema.columns import aligned_empty
 
@@ -54,6 +55,16 @@ def take(batch: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
     taken = aligned_empty((len(rows), *batch.shape[1:]), batch.dtype)
     np.take(np.asarray(batch), rows, axis=0, out=taken, mode="clip")  # the default mode copies twice
     return masked(taken, null_rows(batch)[rows]) if is_masked(batch) else taken
+
+
+def take_each(batches: list[NDArray[Any]], rows: NDArray[np.int64]) -> list[NDArray[Any]]:
+    """`take` for C-ordered batches with no masks. The kernel lets go of the GIL once, not once for each."""
+    if (native := kernels()) is None:
+        return [take(batch, rows) for batch in batches]
+    plain = [at for at, batch in enumerate(batches) if batch.dtype.kind in "biuf"]
+    taken = {at: aligned_empty((len(rows), *batches[at].shape[1:]), batches[at].dtype) for at in plain}
+    native.take_rows([batches[at] for at in plain], np.ascontiguousarray(rows, np.int64), list(taken.values()))
+    return [taken[at] if at in taken else take(batch, rows) for at, batch in enumerate(batches)]
 
 
 def concatenate(batches: Sequence[NDArray[Any]]) -> NDArray[Any]:

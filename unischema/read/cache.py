@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from unischema.dataset.table import Table
+from unischema.dataset.targets import Target
 from unischema.errors import UsageError
 from unischema.options import check_choice, check_count, check_keys
 from unischema.read.diagnostics import Diagnostics
@@ -118,10 +119,10 @@ class GroupReader:
         # Reading ahead into the next epoch must find a group that is on its way into the cache.
         self._locks = [threading.Lock() for _ in range(_GROUP_LOCKS if cache else 0)]
 
-    def __call__(self, group: int) -> dict[str, pa.Array]:
+    def __call__(self, group: int, targets: Mapping[str, Target]) -> dict[str, pa.Array]:
         began = time.perf_counter()
         if self._cache is None:
-            columns = self._table.read(group, self._names)
+            columns = self._table.read_into(group, self._names, targets)
         else:
             with self._locks[group % _GROUP_LOCKS]:
                 cached = self._cache.get(group)

@@ -1,6 +1,5 @@
 """Counts and times that tell whether input is the bottleneck."""
 
-import collections
 import threading
 import time
 from typing import Any
@@ -12,7 +11,7 @@ _TIMES = ("wait_seconds", "fetch_seconds", "decode_seconds")
 class Diagnostics:
     def __init__(self) -> None:
         # Each thread adds to its own totals, so there is no lock for a fork to copy.
-        self._totals: dict[int, collections.Counter[str]] = {}
+        self._totals: dict[int, dict[str, Any]] = {}
         self._began = time.perf_counter()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -20,9 +19,9 @@ class Diagnostics:
 
     def add(self, **amounts: Any) -> None:
         thread = threading.get_ident()
-        if thread not in self._totals:
-            self._totals[thread] = collections.Counter()
-        self._totals[thread].update(amounts)
+        totals = self._totals.get(thread) or self._totals.setdefault(thread, dict.fromkeys(_COUNTS + _TIMES, 0))
+        for name, amount in amounts.items():
+            totals[name] += amount
 
     def snapshot(self) -> dict[str, Any]:
         threads = list(self._totals.values())

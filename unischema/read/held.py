@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
+from unischema.dataset.targets import Target, storing_of
 from unischema.errors import DataError
 from unischema.read import batches
 from unischema.read.order import EpochOrder, Window
@@ -21,7 +22,9 @@ from unischema.read.tasks import Task
 from unischema.schema import UnischemaField, columns
 from unischema.schema.ndarray_codec import NdarrayCodec
 
-ReadGroup = Callable[[int], Mapping[str, pa.Array]]
+Places = range | NDArray[np.int64]
+ReadGroup = Callable[[int, Mapping[str, Target]], Mapping[str, pa.Array]]
+"""It returns a row group's columns, but for those that it put into their targets."""
 
 
 @dataclass(slots=True)
@@ -48,7 +51,8 @@ class _DenseColumn:
 
     def __init__(self, field: UnischemaField, rows: int) -> None:
         self._field = field
-        self._values = batches.empty_batch(field, rows)
+        self.values = batches.empty_batch(field, rows)
+        self.storing = storing_of(field)
         self._nulls = np.zeros(rows, np.bool_) if field.nullable else None
 
     def put(self, start: int, column: pa.Array) -> None:
@@ -58,12 +62,11 @@ class _DenseColumn:
             view = codec.view(field, column) if isinstance(codec, NdarrayCodec) else None
         except DataError as error:
             raise error.at(field=field.name) from None
-        self._values[place] = np.asarray(field.decode_column(column)) if view is None else view
+        self.values[place] = np.asarray(field.decode_column(column)) if view is None else view
         if self._nulls is not None:
             self._nulls[place] = columns.null_mask(column)
 
-    def take(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        values = batches.take(self._values, rows)
+    def with_nulls(self, values: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         return values if self._nulls is None else batches.masked(values, self._nulls[rows])
 
 
@@ -139,18 +142,24 @@ class HeldRows:
     def load(self, number: int, read: ReadGroup) -> None:
         """Fetch one of the row groups. Threads may each load another."""
         (group, rows), start, stop = self._chosen[number], *self.starts[number : number + 2]
-        first = self._table.group_starts[group]
-        self._row_ids[start:stop] = first + (np.arange(stop - start) if rows is None else rows)
+        first = int(self._table.group_starts[group])
+        self._row_ids[start:stop] = np.arange(first, first + stop - start) if rows is None else first + rows
+        targets = {
+            name: Target(column.storing, column.values[start:stop])
+            for name, column in self._dense.items()
+            if column.storing and rows is None
+        }
         try:
-            for name, column in read(group).items():
+            for name, column in read(group, targets).items():
                 (self._dense.get(name) or self._encoded[name]).put(start, take_rows(column, rows))
         except DataError as error:
             raise error.at(source=self._table.describe(group)) from None
 
     def take(self, rows: NDArray[np.int64]) -> Rows:
+        row_ids, *values = batches.take_each([self._row_ids, *(each.values for each in self._dense.values())], rows)
         return Rows(
-            self._row_ids[rows],
-            {name: column.take(rows) for name, column in self._dense.items()},
+            row_ids,
+            {name: column.with_nulls(values[at], rows) for at, (name, column) in enumerate(self._dense.items())},
             {name: column.take(rows) for name, column in self._encoded.items()},
         )
 
@@ -178,9 +187,12 @@ class HeldWindow:
         loads = [Task(functools.partial(self._rows.load, number, read)) for number in range(len(pieces))]
         self.tasks = [self._mixing, *loads]
 
-    def take(self, places: NDArray[np.int64]) -> Rows:
+    def take(self, places: Places) -> Rows:
         """The rows at some places; for an NGram, each place's run of rows."""
-        rows = self._mixing.result[places - self.window.start]
+        mixing, first = self._mixing.result, self.window.start
+        rows = (
+            mixing[places.start - first : places.stop - first] if isinstance(places, range) else mixing[places - first]
+        )
         if self._first_rows is not None:
             rows = (self._first_rows[rows, None] + np.arange(self._span)).ravel()
         return self._rows.take(rows)

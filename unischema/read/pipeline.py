@@ -23,7 +23,7 @@ from unischema.read.cache import Cache, GroupReader
 from unischema.read.decoder import Decoder
 from unischema.read.diagnostics import Diagnostics
 from unischema.read.faults import RowFault
-from unischema.read.held import HeldRows, HeldWindow, Rows
+from unischema.read.held import HeldRows, HeldWindow, Places, Rows
 from unischema.read.order import EpochOrder, Shuffle, Window
 from unischema.read.schedule import Position, Schedule
 from unischema.read.selection import Selection
@@ -31,7 +31,7 @@ from unischema.read.stream import Chunk, Chunking
 from unischema.read.tasks import Inline, Task, Threads
 from unischema.schema.recycling import Recycler
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 # Each column of a chunk costs some calls, so a wide table takes larger chunks.
 _COLUMN_BYTES = 1 << 16
 # Decoding and transforms take time by the row, and smaller tasks share it out better.
@@ -181,7 +181,7 @@ class Pipeline:
 
             decode = self._processes = Processes(plan.decoder)
         item_bytes = schedule.item_rows * max(sum(map(batches.row_bytes, plan.decoder.layout.fields)), 1)
-        wide_bytes = min(len(plan.decoder.layout.fields) * _COLUMN_BYTES, 8 * _CHUNK_BYTES)
+        wide_bytes = min(len(plan.decoder.layout.fields) * _COLUMN_BYTES, 4 * _CHUNK_BYTES)
         chunk_items = _chunk_items(plan, item_bytes, chunking.size or max(_CHUNK_BYTES, wide_bytes))
         by_size = min(max(_QUEUE_BYTES // (chunk_items * item_bytes), pool.size + 1), 2 * pool.size + 2)
         self._depth = 1 if pool.kind == "dummy" else min(pool.queue_size, by_size)
@@ -267,10 +267,10 @@ def _jobs(
             rows = min(left, chunk_items * item_rows * chunking.workers)
             parts, done = [], 0
             for held, first, stop in windows.take(rows):
-                places = np.arange(first, stop)
+                places: Places = range(first, stop)
                 if chunking.workers > 1:
-                    items = items_before + (places - first + done) // item_rows
-                    places = places[items % chunking.workers == chunking.worker]
+                    items = items_before + np.arange(done, done + stop - first) // item_rows
+                    places = first + np.flatnonzero(items % chunking.workers == chunking.worker)
                 done += stop - first
                 if len(places):
                     parts.append((held, places))
@@ -287,7 +287,7 @@ def _decode(
     decode: Callable[..., list[NDArray[Any]]],
     recycler: Recycler,
     position: Position,
-    parts: Sequence[tuple[HeldWindow, NDArray[np.int64]]],
+    parts: Sequence[tuple[HeldWindow, Places]],
 ) -> list[NDArray[Any]]:
     began = time.perf_counter()
     try:

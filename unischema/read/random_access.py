@@ -115,7 +115,7 @@ class Dataset:
         groups, firsts = np.unique(np.searchsorted(starts, wanted, "right") - 1, return_index=True)
         chosen = [(int(g), rows - starts[g]) for g, rows in zip(groups, np.split(wanted, firsts[1:]), strict=True)]
         held = HeldRows(self._table, chosen, decoder.dense, decoder.encoded)
-        load = functools.partial(held.load, read=functools.partial(self._read, names=tuple(decoder.columns)))
+        load = functools.partial(held.load, read=lambda group, _: self._read(group, tuple(decoder.columns)))
         if len(chosen) == 1:
             load(0)
         else:

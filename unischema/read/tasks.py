@@ -72,6 +72,10 @@ class _Lane:
         self.threads: list[threading.Thread] = []
         self.changed = threading.Condition(lock)
 
+    @property
+    def has_runnable(self) -> bool:
+        return bool(self.tasks) and self.tasks[0].runnable
+
 
 class Threads(Inline):
     """Fetching has its own threads, so that waiting for a store never idles those that decode."""
@@ -117,7 +121,8 @@ class Threads(Inline):
             if not self._closed:
                 lane.tasks.append(task)
                 self._staff(lane)
-                lane.changed.notify()
+                if lane.has_runnable:
+                    lane.changed.notify()
 
     def _staff(self, lane: _Lane) -> None:
         while len(lane.threads) < min(lane.size, len(lane.tasks)):
@@ -148,15 +153,15 @@ class Threads(Inline):
             task.run()
             del task
             with self._lock:
-                if lane is self._fetching:
-                    self._decoding.changed.notify_all()
-                else:
+                if lane is self._decoding:
                     self._finished.notify_all()
+                elif self._decoding.has_runnable:
+                    self._decoding.changed.notify_all()
 
     def _next_task(self, lane: _Lane) -> Task | None:
         with self._lock:
             while threading.current_thread() in lane.threads:
-                if lane.tasks and lane.tasks[0].runnable:
+                if lane.has_runnable:
                     return lane.tasks.popleft()
                 lane.changed.wait()
         return None

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from unischema.errors import UsageError
+from unischema.native.loading import shortfall
 from unischema.read.factory import make_reader
 
 
@@ -29,5 +30,6 @@ def measure(url: str, seconds: float, **options: Any) -> dict[str, Any]:
         "epoch_seconds": reader.num_rows / rates["rows"],
         "threads_fetching": rates["fetch_seconds"],
         "workers_decoding": rates["decode_seconds"],
+        "kernels_shortfall": shortfall(),
         "diagnostics": after,
     }

@@ -1,5 +1,6 @@
 """Moving between Arrow and NumPy through their buffers: no copies, and no import of pandas."""
 
+import ctypes
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 from unischema.schema import recycling
 
 _ALIGNMENT = 64
+_NUMBER_DTYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bhiqBHIQefd"}
+_NUMBER_DTYPES[pa.date32().id] = np.dtype(np.int32)
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -19,10 +22,9 @@ def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     dtype = np.dtype(dtype)
     if dtype.hasobject:
         return np.empty(shape, dtype)
-    size = math.prod(shape) * dtype.itemsize
-    memory = recycling.allocate(size + _ALIGNMENT)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    memory = recycling.allocate(math.prod(shape) * dtype.itemsize + _ALIGNMENT)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # far quicker than memory.ctypes.data
+    return np.ndarray(shape, dtype, memory, -address % _ALIGNMENT)
 
 
 def one_chunk(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -50,11 +52,8 @@ def to_numpy(column: pa.Array) -> NDArray[Any]:
     kind = column.type
     if pa.types.is_boolean(kind):
         return _bits(column.buffers()[1], column) if len(column) else np.empty(0, np.bool_)
-    if pa.types.is_timestamp(kind) or pa.types.is_date64(kind):
-        dtype = np.dtype(f"datetime64[{getattr(kind, 'unit', 'ms')}]")
-    else:
-        letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
-        dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
+    is_time = pa.types.is_timestamp(kind) or pa.types.is_date64(kind)
+    dtype = np.dtype(f"datetime64[{getattr(kind, 'unit', 'ms')}]") if is_time else _NUMBER_DTYPES[kind.id]
     values = np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
     return values.astype("datetime64[D]") if pa.types.is_date32(kind) else values
 

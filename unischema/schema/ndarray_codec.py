@@ -58,6 +58,10 @@ class NdarrayCodec(Codec):
         batch[...] = view
         return batch
 
+    def header(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+        """The one that `encode` gives such an array."""
+        return _header(dtype, shape)
+
     def view(self, field: UnischemaField, column: pa.Array) -> NDArray[Any] | None:
         """All the cells as one read-only strided array, if they share one header that matches the field."""
         if not field.is_fixed_shape or column.null_count or not len(column):

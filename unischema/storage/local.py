@@ -23,11 +23,20 @@ class LocalBackend(Backend):
         return _info(url, os.stat(url))
 
     def read(self, url: str, start: int, end: int | None) -> bytes:
-        # A tiny buffer, so that a small range costs only its own bytes. Large reads bypass it.
-        with open(url, "rb", buffering=16) as file:
-            if start:
-                file.seek(start)
-            return file.read(-1 if end is None else end - start)
+        if not start or end is None:  # it may be a pipe. The tiny buffer keeps a small range to its own bytes.
+            with open(url, "rb", buffering=16) as file:
+                if start:
+                    file.seek(start)
+                return file.read(-1 if end is None else end - start)
+        # Half the system calls of a file object, and each is a turn in the queue for the GIL.
+        descriptor, pieces = os.open(url, os.O_RDONLY), []
+        try:
+            while start < end and (piece := os.pread(descriptor, end - start, start)):
+                pieces.append(piece)
+                start += len(piece)
+        finally:
+            os.close(descriptor)
+        return b"".join(pieces)
 
     def open(self, url: str) -> BinaryIO:
         return open(url, "rb", buffering=0)

@@ -27,6 +27,7 @@ from unischema.write.job import Output
 from unischema.write.receipts import Receipt, StagingArea
 
 _MOST_ROWS = 1 << 24
+_PAGE_BYTES = 384 << 10
 PART_BYTES = 512 << 20
 PART_ROW_GROUPS = 2000
 """A split that holds more goes on in further parts, which keeps files and footers a handy size."""
@@ -138,13 +139,18 @@ def parquet_options(schema: Unischema) -> dict[str, Any]:
     fields = schema.fields.values()
     scalars = [f.name for f in fields if isinstance(f.stored_codec, ScalarCodec) and f.type_name != "bytes"]
     packed = (CompressedImageCodec, CompressedNdarrayCodec)
+    arrays = [f.name for f in fields if isinstance(f.stored_codec, NdarrayCodec)]
     return {
         "compression": {_leaf_path(f): "none" if isinstance(f.stored_codec, packed) else "zstd" for f in fields},
         # Level -1 leaves out entropy coding: arrays grow by about 5%, and are written and read twice as fast.
-        "compression_level": {_leaf_path(f): -1 for f in fields if isinstance(f.stored_codec, NdarrayCodec)},
+        "compression_level": dict.fromkeys(arrays, -1),
         "use_dictionary": [name for name in scalars if "float" not in schema.fields[name].type_name],
         "write_statistics": scalars,
         "store_schema": False,
+        "data_page_version": "1.0",  # which the most engines read
+        # A page can end only after a batch of rows. A small one is still in the processor's cache when it is used.
+        "data_page_size": _PAGE_BYTES,
+        "write_batch_size": 128 if arrays else 1024,
     }
 
 

@@ -78,7 +78,9 @@ def _complaint(data: Bytes) -> str | None:
 def decode_many_into(cells: list[memoryview | None], out: Pixels) -> bytes:
     """The shortest way. For each cell, 1 if it is now in its row of a C-ordered batch."""
     native = kernels()
-    return native.decode_jpegs(cells, out) if native and out.dtype == np.uint8 else bytes(len(cells))
+    if native is None or out.dtype != np.uint8:
+        return bytes(len(cells))
+    return native.decode_jpegs([cell or b"" for cell in cells], out)
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:
