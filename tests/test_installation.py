@@ -1,4 +1,6 @@
 import hashlib
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import pytest
 
 import unischema
 from tests.support.mnist import REPOSITORY, SLICE, idx_array
+from unischema.native import loading
 
 READ = """
 import hashlib, sys, unischema
@@ -33,11 +36,11 @@ def test_reading_loads_no_heavy_library(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", "git", "git, with no compiler"])
 def test_installed_with_no_extras_it_writes_and_reads_without_java(tmp_path, route):
     copy, environment = tmp_path / "copy", tmp_path / "environment"
-    shutil.copytree(REPOSITORY / "unischema", copy / "unischema", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    shutil.copytree(REPOSITORY / "unischema", copy / "unischema", ignore=shutil.ignore_patterns("__pycache__", "*.so"))
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, copy)
     uv = (sys.executable, "-m", "uv", "--quiet")
     if route == "wheel":
@@ -49,12 +52,15 @@ def test_installed_with_no_extras_it_writes_and_reads_without_java(tmp_path, rou
             run(*git, *arguments)
         package = f"unischema @ git+{copy.as_uri()}"
     venv.create(environment, symlinks=True)
-    run(*uv, "pip", "install", "--python", environment / "bin" / "python", package)
+    compiler = {"CC": "false"} if "no compiler" in route else {}
+    run(*uv, "pip", "install", "--python", environment / "bin" / "python", package, env=os.environ | compiler)
     shutil.rmtree(copy)
 
     bare = {"cwd": tmp_path, "env": {"PATH": str(environment / "bin")}}
     run("unischema", "materialize", REPOSITORY / "conf" / "mnist.yaml", "--engine", "local", "--output", "out", **bare)
     assert run("python", "-c", READ, "out/train", **bare) == expected_output()
+    lack = json.loads(run("unischema", "bench", "out/train", "--seconds", "0.1", "--json", **bare))["kernels_shortfall"]
+    assert "install a C compiler" in lack if compiler else lack == loading.shortfall()
     assert not [
         path for name in ("pyspark", "pandas", "jobs") for path in environment.glob(f"lib/*/site-packages/{name}")
     ]

@@ -1,6 +1,7 @@
 """The stopwatch that every contender is timed with."""
 
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 BATCH_SIZE = 128
 CLASSES = 100
 WARM_UP_SHARE = 1 / 6
+WRITER_MEGABYTES = 1024
 
 Figures = dict[str, float]
 
@@ -69,7 +71,12 @@ def _mixing(batches: list[np.ndarray], rows: int) -> float:
     return found / sum(len(np.unique(batch * CLASSES // rows)) for batch in perfect)
 
 
-def time_writing(rows: int, write: Callable[[], object]) -> Figures:
+def time_writing(work: Work, rows: int, write: Callable[[], object]) -> Figures:
+    # A virtual machine may hand idle memory back to its host. Getting it again, for the disk cache, can take ten
+    # times as long as the writing, and whether it has to is chance. So some is used and freed just before.
+    with tempfile.TemporaryFile(dir=work.scratch) as file:
+        for _ in range(WRITER_MEGABYTES):
+            file.write(bytes(1 << 20))
     start = time.perf_counter()
     write()
     elapsed = time.perf_counter() - start

@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.support.images import opened, photo, saved
 from tests.support.jpegs import LAYOUTS, SAMPLINGS, damaged_copies, jpeg_file, small_files
+from unischema.schema.images import jpeg
 
 
 def pillows(data):
@@ -74,6 +75,15 @@ def test_whatever_it_takes_libjpeg_turbo_takes_without_a_warning_and_decodes_ali
             theirs = simplejpeg.decode_jpeg(data, "GRAY" if pixels.shape[2] == 1 else "RGB", strict=True)
             assert np.array_equal(pixels, theirs)
     assert taken > 2000 and declined > 2000
+
+
+def test_a_header_that_it_reads_is_the_one_read_without_it(kernels, monkeypatch):
+    turned = [saved(photo(9, 9), "jpeg", orientation) for orientation in range(1, 9)]
+    cells = [data for data in damaged_copies([*small_files(), *turned], 5000) if kernels.jpeg_header(data)]
+    headers = list(map(jpeg.header, cells))
+    monkeypatch.setattr(jpeg, "kernels", lambda: None)
+    assert headers == list(map(jpeg.header, cells))
+    assert {head.orientation for head in headers} == set(range(1, 9))
 
 
 def test_a_file_cut_anywhere_is_declined(kernels):

@@ -12,6 +12,7 @@ enum {
     QUANTIZERS = 0xDB,
     RESTART_INTERVAL = 0xDD,
     APP0 = 0xE0,
+    APP1 = 0xE1,
     APP2 = 0xE2,
     APP14 = 0xEE,
     APP15 = 0xEF,
@@ -57,7 +58,11 @@ static bool read_huffman_tables(const uint8_t *body, size_t size, Frame *frame) 
     return size == 0;
 }
 
-static bool read_application(unsigned marker, const uint8_t *body, size_t size, Seen *seen) {
+static bool read_application(unsigned marker, const uint8_t *body, size_t size, Frame *frame, Seen *seen) {
+    if (marker == APP1 && size >= 4 && !memcmp(body, "Exif", 4) && !frame->exif) {
+        frame->exif = body;
+        frame->exif_size = size;
+    }
     if (marker == APP0 && size >= 14 && !memcmp(body, "JFIF", 5)) {
         seen->declares_ycbcr = true;
         return body[5] == 1;
@@ -117,7 +122,7 @@ static bool read_segment(unsigned marker, const uint8_t *body, size_t size, Fram
             return read_scan_header(body, size, frame, seen);
         default:
             return marker == COMMENT ||
-                   (marker >= APP0 && marker <= APP15 && read_application(marker, body, size, seen));
+                   (marker >= APP0 && marker <= APP15 && read_application(marker, body, size, frame, seen));
     }
 }
 

@@ -15,12 +15,15 @@ _MODULE = "unischema.native.kernels"
 
 
 class Kernels(Protocol):
-    """Each works without the GIL, on C-ordered arrays. Images are bytes, with the channels on the last axis.
+    """They work without the GIL, on C-ordered arrays. Images are bytes, with the channels on the last axis.
 
     They decline whatever is damaged or unusual, and may have written to `out` when they do.
     """
 
     has_zstd: bool
+
+    def jpeg_header(self, file: bytes | memoryview, /) -> tuple[int, int, int, bytes] | None:
+        """Height, width, channels and the EXIF block, which may be empty."""
 
     def check_jpeg(self, file: bytes | memoryview, /) -> bool: ...
 

@@ -2,7 +2,7 @@
 
 #include <Python.h>
 
-#include "kernels.h"
+#include "jpeg.h"
 
 /* The buffers that one call holds. */
 typedef struct {
@@ -45,6 +45,16 @@ static Pixels hold_pixels(Held *held, PyObject *array, int axes) {
 static size_t rows_of(const Py_buffer *view) { return view->ndim ? view->shape[0] : 0; }
 
 static size_t row_size_of(const Py_buffer *view) { return rows_of(view) ? view->len / rows_of(view) : 0; }
+
+static PyObject *jpeg_header(PyObject *Py_UNUSED(module), PyObject *data) {
+    Held held = room_for(1);
+    const Py_buffer *file = hold(&held, data, PyBUF_SIMPLE);
+    Frame frame;
+    if (PyErr_Occurred()) return released(&held, NULL);
+    if (!read_frame(file->buf, file->len, &frame)) return released(&held, Py_NewRef(Py_None));
+    PyObject *exif = PyBytes_FromStringAndSize((const char *)frame.exif, frame.exif_size);
+    return released(&held, Py_BuildValue("IIIN", (unsigned)frame.height, (unsigned)frame.width, frame.channels, exif));
+}
 
 static PyObject *check_jpeg(PyObject *Py_UNUSED(module), PyObject *data) {
     Held held = room_for(1);
@@ -167,13 +177,10 @@ static PyObject *take_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"check_jpeg", check_jpeg, METH_O, NULL},
-    {"decode_jpeg_region", decode_jpeg_region, METH_VARARGS, NULL},
-    {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
-    {"read_chunks", read_chunks, METH_O, NULL},
-    {"take_rows", take_rows, METH_VARARGS, NULL},
-    {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
-    {0},
+    {"check_jpeg", check_jpeg, METH_O, NULL},           {"decode_jpeg_region", decode_jpeg_region, METH_VARARGS, NULL},
+    {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL}, {"jpeg_header", jpeg_header, METH_O, NULL},
+    {"read_chunks", read_chunks, METH_O, NULL},         {"take_rows", take_rows, METH_VARARGS, NULL},
+    {"unfilter_png", unfilter_png, METH_VARARGS, NULL}, {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "unischema.native.kernels", .m_methods = functions};

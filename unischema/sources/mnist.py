@@ -25,7 +25,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _SPLIT_BYTES = 128 << 20
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def build(work: Work) -> None:
 
 
 def write(work: Work) -> Figures:
-    return time_writing(work.rows, lambda: _optimize(work, work.scratch / "timed"))
+    return time_writing(work, work.rows, lambda: _optimize(work, work.scratch / "timed"))
 
 
 def _collate(shape: tuple[int, ...], rows: list[Any]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """unischema, with its default settings: shuffling, checksums and input checks are on."""
 
 import itertools
+import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +43,7 @@ def build(work: Work) -> None:
 def write(work: Work) -> Figures:
     from pyspark.sql import SparkSession
 
+    os.environ["SPARK_CONF_DIR"] = str(CHECKOUT / "conf")  # as spark-submit.sh has it
     with SparkSession.builder.master(f"local[{cores()}]").config("spark.ui.enabled", False).getOrCreate() as spark:
 
         def warm_up(core: int) -> None:
@@ -50,11 +52,11 @@ def write(work: Work) -> Figures:
         # So small a job is one task. Petastorm's warm-up starts a Python worker on each core, and so must this.
         with ThreadPoolExecutor(cores()) as pool:
             list(pool.map(warm_up, range(cores())))
-        return time_writing(work.rows, lambda: _materialize(work, work.scratch / "timed", spark=spark))
+        return time_writing(work, work.rows, lambda: _materialize(work, work.scratch / "timed", spark=spark))
 
 
 def write_without_spark(work: Work) -> Figures:
-    return time_writing(work.rows, lambda: _materialize(work, work.scratch / "timed", engine="local"))
+    return time_writing(work, work.rows, lambda: _materialize(work, work.scratch / "timed", engine="local"))
 
 
 def spark_submit(work: Work) -> Figures:

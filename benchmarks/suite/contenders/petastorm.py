@@ -68,7 +68,7 @@ def write(work: Work) -> Figures:
         rows = sum(1 for shard in timed for _ in raw.read_shard(shard))
     with _spark() as spark:
         _write(spark, work, small, work.scratch / "warm-up")
-        return time_writing(rows, lambda: _write(spark, work, timed, work.scratch / "timed"))
+        return time_writing(work, rows, lambda: _write(spark, work, timed, work.scratch / "timed"))
 
 
 def _options(pool: str) -> dict[str, Any]:

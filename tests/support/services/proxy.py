@@ -1,6 +1,8 @@
 """A loopback proxy for HTTP that counts what passes, and can make a near server seem far."""
 
 import contextlib
+import fcntl
+import os
 import re
 import socket
 import socketserver
@@ -75,13 +77,21 @@ class _Connection(socketserver.BaseRequestHandler):
                 upstream.sendall(data)
 
     def pass_replies(self, upstream):
+        """Through a pipe, with no copies, so that a benchmark loses little of its cores to the proxy."""
+        outlet, inlet = os.pipe()
         with contextlib.suppress(OSError):
-            while data := upstream.recv(1 << 20):
-                if self.losing and not data.startswith(b"HTTP/1.1 100"):
-                    break
+            fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, 1 << 20)
+        with open(outlet, "rb", 0), open(inlet, "wb", 0), contextlib.suppress(OSError):
+            while size := os.splice(upstream.fileno(), inlet, 1 << 20):
                 with self.server.lock:
-                    self.server.bytes_down += len(data)
-                self.request.sendall(data)
+                    self.server.bytes_down += size
+                if self.losing:
+                    if not (data := os.read(outlet, size)).startswith(b"HTTP/1.1 100"):
+                        break
+                    self.request.sendall(data)
+                    continue
+                while size:
+                    size -= os.splice(outlet, self.request.fileno(), size)
         _hang_up(self.request)
 
 

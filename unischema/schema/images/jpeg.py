@@ -46,6 +46,9 @@ def _segments(data: Bytes) -> list[tuple[int, int, int]]:
 
 
 def header(data: Bytes) -> Header:
+    if (native := kernels()) and (found := native.jpeg_header(data)):
+        height, width, channels, block = found
+        return Header("jpeg", height, width, channels, "uint8", False, exif.orientation(block) if block else 1, True)
     frame, orientation = None, None
     for marker, start, end in _segments(data):
         if marker in _FRAME_MARKERS and end - start >= 4 + _FRAME.size:
