@@ -14,6 +14,7 @@ from benchmarks.suite import report
 from benchmarks.suite.cases import CASES, Case, Entry
 from benchmarks.suite.runner import CHECKOUT, Failure, Runner, python_of
 from benchmarks.suite.timing import cores
+from unischema.native.loading import shortfall
 
 _PACKAGES = {
     "main": ("unischema", "pyarrow", "pyspark", "tensorflow", "tensorflow-cpu"),
@@ -29,7 +30,7 @@ def above_zero(text: str) -> float:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {case.name:14}{case.title}" for case in CASES)
+    listing = "\n".join(f"  {case.name:17}{case.title}" for case in CASES)
     parser = argparse.ArgumentParser(
         "benchmarks/run.sh",
         description=__doc__,
@@ -64,7 +65,8 @@ def describe_machine() -> str:
         for package in metadata.distributions(name=name, path=[str(folder)])
     ]
     processor = models[0] if models else platform.machine()
-    return f"{cores()} cores of {processor}, Python {platform.python_version()}; {', '.join(versions)}"
+    lack = f"; the C kernels weren't in full use: {shortfall()}" if shortfall() else ""
+    return f"{cores()} cores of {processor}, Python {platform.python_version()}; {', '.join(versions)}{lack}"
 
 
 class Rounds:

@@ -21,6 +21,7 @@ class Entry:
     stored: bool = True
     """Whether it reads the contender's own copy of the data, and not the raw files."""
     one_core: bool = False
+    kernels: bool = True
     s3_delay: float | None = None
 
 
@@ -90,6 +91,10 @@ def by_cores(data: str) -> list[Entry]:
     return [ours("to_numpy", data, "all cores"), ours("to_numpy", data, "one core", one_core=True)]
 
 
+def by_kernels(data: str) -> list[Entry]:
+    return [ours("to_numpy", data, "with"), ours("to_numpy", data, "without", kernels=False)]
+
+
 def by_size(function: str, **settings: Any) -> list[Entry]:
     return [ours(function, "digits-x10", "ten times", **settings), ours(function, "digits", "once", **settings)]
 
@@ -101,7 +106,11 @@ CASES = [
     Case(
         "photos-numpy",
         "Photos to NumPy batches",
-        [*numpy_field("photos"), Entry("decoding alone", "decoding", "to_numpy", "photos", stored=False)],
+        [
+            *numpy_field("photos"),
+            Entry("decoding alone", "decoding", "to_numpy", "photos", stored=False),
+            Entry("libjpeg-turbo alone", "decoding", "to_numpy", "photos", stored=False, kernels=False),
+        ],
         Goal("decoding alone", 0.85, 0.95),
     ),
     Case("write-digits", "Write digits, Spark up", writers("digits", "LitData"), Goal("Petastorm", 8, 25)),
@@ -116,6 +125,14 @@ CASES = [
         "Photos from MinIO, 30 ms added to each request",
         [ours("to_numpy", "photos", s3_delay=0.03), ours("to_numpy", "photos", "local disk")],
         Goal("local disk", 0.8, 0.95),
+    ),
+    Case(
+        "photos-s3-apart",
+        "The same on one core, which leaves the other to MinIO and the proxy",
+        [
+            ours("to_numpy", "photos", s3_delay=0.03, one_core=True),
+            ours("to_numpy", "photos", "local disk", one_core=True),
+        ],
     ),
     Case(
         "first-batch",
@@ -144,6 +161,8 @@ CASES = [
     ),
     Case("digits-cores", "Digits to NumPy batches, by cores", by_cores("digits")),
     Case("photos-cores", "Photos to NumPy batches, by cores", by_cores("photos")),
+    Case("digits-kernels", "Digits to NumPy batches, by C kernels", by_kernels("digits")),
+    Case("photos-kernels", "Photos to NumPy batches, by C kernels", by_kernels("photos")),
     Case("read-x10", "Read digits, by amount of data", by_size("to_numpy")),
     Case("write-x10", "Write digits without Spark, by amount of data", by_size("write_without_spark", stored=False)),
     Case(

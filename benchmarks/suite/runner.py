@@ -21,6 +21,7 @@ from benchmarks.suite.timing import Figures, Work, megabytes_on_disk
 from tests.support.services import s3
 from tests.support.services.process import CACHE
 from tests.support.services.proxy import CountingProxy
+from unischema.native.loading import OFF_SWITCH
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 HOME = CACHE / "benchmarks"
@@ -107,7 +108,7 @@ class Runner(contextlib.ExitStack):
                 process = subprocess.Popen(
                     [python, "-m", "benchmarks.suite.worker", json.dumps(request, default=str)],
                     cwd=scratch,
-                    env=_variables(python, scratch),
+                    env=_variables(python, scratch) | {OFF_SWITCH: "0" if entry.kernels else "1"},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -145,10 +145,9 @@ def test_a_random_window_lies_inside_its_image(height, width, seed):
     "options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}, {"grey": True}]
 )
 @pytest.mark.parametrize("side", [12, 40, 150])
-def test_decoding_only_the_rows_needed_gives_the_same_crop(options, side):
+def test_decoding_only_the_region_needed_gives_the_same_crop(options, side):
     grey = "grey" in options
-    # Noise in the brightness alone, which the quicker colour upsampling leaves as it is.
-    data = saved(Image.fromarray(noise((333, 150))).convert("L" if grey else "RGB"), "jpeg", **options)
+    data = saved(Image.fromarray(noise((333, 150, 3))).convert("L" if grey else "RGB"), "jpeg", **options)
     schema = Unischema.from_json({"fields": {"image": image_field((None, None, 1 if grey else 3), "jpeg")}})
     method, seeds = RandomResizedCrop(side), np.arange(12, dtype=np.uint64)
     batch = Resizer(method, schema, {}).decode({"image": pa.array([data] * 12)}, seeds)["image"]
@@ -157,7 +156,7 @@ def test_decoding_only_the_rows_needed_gives_the_same_crop(options, side):
         image, reduction = opened(data), place.reduction()
         image.draft(None, (150 // reduction, 333 // reduction))
         expected = image.resize((side, side), BILINEAR, [edge / reduction for edge in place.window])
-        assert distance(pixels, np.atleast_3d(expected)) <= 4
+        assert distance(pixels, np.atleast_3d(expected)) <= 1
 
 
 def test_damage_in_the_rows_needed_is_an_error():

@@ -48,6 +48,9 @@ class S3Backend(Backend):
         self._fs.retries = 1  # botocore below and `Storage` above both retry already
         self._endpoint = self._fs.connect().meta.endpoint_url
         self._fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+        from unischema.storage.s3_ranges import RangeReader  # it needs what s3fs brings
+
+        self._ranges = RangeReader(self._fs)
 
     def stat(self, url: str) -> FileInfo:
         refusal: OSError = FileNotFoundError(url)
@@ -180,7 +183,8 @@ class S3Backend(Backend):
     def _read(self, url: str, start: int, end: int | None) -> tuple[bytes, FileInfo]:
         span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
         try:
-            reply = self.call("get_object", Key=_key(url), **span)
+            reply = None if end is None else self._ranges.read(_key(url), start, end)
+            reply = reply or self.call("get_object", Key=_key(url), **span)
         except OSError as error:
             if _code(error) != "InvalidRange":
                 raise

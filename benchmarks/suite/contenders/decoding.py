@@ -13,24 +13,17 @@ from benchmarks.suite.timing import BATCH_SIZE, Figures, Work, cores, time_readi
 from unischema.schema.images import jpeg
 
 
-def _with_libjpeg_turbo(files: list[memoryview], batch: np.ndarray) -> None:
-    for file, pixels in zip(files, batch, strict=True):
-        simplejpeg.decode_jpeg(file, buffer=pixels)
-
-
-def _as_the_reader_does(files: list[memoryview], batch: np.ndarray) -> None:
-    if not all(jpeg.decode_many_into(files, batch)):
-        _with_libjpeg_turbo(files, batch)
-
-
-def to_numpy(work: Work, kernels: bool = True) -> Figures:
+def to_numpy(work: Work) -> Figures:
     files = [memoryview(image) for shard in raw.shards(work.inputs) for _, image, _ in raw.read_shard(shard)]
     shape, random = raw.SHAPES[work.name], np.random.default_rng(0)
     # Used again and again, as new memory would take a tenth of the time.
     buffers = itertools.cycle(np.ones((2 * cores() + 1, BATCH_SIZE, *shape), np.uint8))
 
     def decode(rows: np.ndarray, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (_as_the_reader_does if kernels else _with_libjpeg_turbo)([files[row] for row in rows.tolist()], batch)
+        chosen = [files[row] for row in rows.tolist()]
+        if not all(jpeg.decode_many_into(chosen, batch)):  # the kernels are off
+            for file, pixels in zip(chosen, batch, strict=True):
+                simplejpeg.decode_jpeg(file, buffer=pixels)
         return batch, rows
 
     def batches(pool: ThreadPoolExecutor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
