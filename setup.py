@@ -2,6 +2,7 @@
 
 import platform
 import sys
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
@@ -17,7 +18,8 @@ kernels = Extension(
     optional=True,
 )
 
-if platform.machine() == "x86_64" and sys.platform != "win32":
+# A Python with no GIL has no stable ABI.
+if platform.machine() == "x86_64" and sys.platform != "win32" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
     setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
 else:
     setup()

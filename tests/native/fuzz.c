@@ -1,4 +1,4 @@
-/* Puts files through every kernel, for the sanitizers to watch. See docs/architecture.md for fuzzing with it. */
+/* Puts files through every kernel, for the sanitizers to watch. See docs/kernels.md for fuzzing with it. */
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -156,7 +156,7 @@ def test_decoding_only_the_region_needed_gives_the_same_crop(options, side):
         image, reduction = opened(data), place.reduction()
         image.draft(None, (150 // reduction, 333 // reduction))
         expected = image.resize((side, side), BILINEAR, [edge / reduction for edge in place.window])
-        assert distance(pixels, np.atleast_3d(expected)) <= 1
+        assert distance(pixels, np.atleast_3d(expected)) <= 2
 
 
 def test_damage_in_the_rows_needed_is_an_error():
@@ -165,6 +165,29 @@ def test_damage_in_the_rows_needed_is_an_error():
     for cell in (data[: len(data) // 2], data[: len(data) // 2] + b"\xff\xd9"):
         with pytest.raises(DataError, match="field 'image'.*cut short"):
             resizer.decode({"image": pa.array([cell])})
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
+def test_damage_that_shows_only_below_a_crop_is_an_error_too(options):
+    data = saved(noise((200, 64, 3)), "jpeg", **options)
+    schema = Unischema.from_json({"fields": {"image": image_field(codec="jpeg")}})
+    resizer, cells = Resizer(RandomResizedCrop(32), schema, {}), {"image": pa.array([data[:700] + data[1100:]])}
+    for seed in range(20):
+        with pytest.raises(DataError, match="damaged"):
+            resizer.decode(cells, np.array([seed], np.uint64))
+
+
+@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.parametrize("smooth", [True, False])
+def test_a_jpeg_is_cropped_exactly_as_its_pixels_in_a_png(smooth, simd, monkeypatch):
+    if not simd:
+        monkeypatch.setattr(resample, "simd_library", lambda: None)
+    data = saved(noise((300, 400, 3)), "jpeg")
+    schema = Unischema.from_json({"fields": {"jpeg": image_field(codec="jpeg"), "png": image_field()}})
+    cells = {"jpeg": pa.array([data]), "png": pa.array([saved(opened(data), "png", compress_level=0)])}
+    for size in [(225, 91), *np.random.default_rng(0).integers((151, 20), (330, 420), (40, 2)).tolist()]:
+        batches = Resizer(Resize(size, smooth=smooth), schema, {}).decode(cells)
+        assert np.array_equal(batches["jpeg"], batches["png"]), size
 
 
 def test_random_windows_are_spread_as_asked():

@@ -72,7 +72,8 @@ def fill(targets: Mapping[str, Target], leaves: Mapping[str, Leaf], chunks: Mapp
     requests = {
         name: (chunks[name], leaf.compressed, storing.prefix, out)
         for name, (storing, out) in targets.items()
-        if (leaf := leaves.get(name)) and leaf[:2] == storing[:2]
+        if (leaf := leaves.get(name))
+        and (leaf.arrow_type, leaf.physical_type) == (storing.arrow_type, storing.physical_type)
     }
     if native is None or not requests:
         return set()

@@ -120,7 +120,8 @@ static bool decode_rows(Decoding *decoding, Scan *scan) {
         size_t ready = unit_row + 1 < frame->units_down ? (unit_row + 1) * unit_height - reach : bottom;
         for (; row < smaller(ready, bottom); row++) put_row(decoding, row);
     }
-    return unit_row < frame->units_down || scan_is_finished(scan);
+    /* Damage above may have thrown the codes out of step, and that shows only at the end. */
+    return skip_units(scan, (frame->units_down - unit_row) * frame->units_across) && scan_is_finished(scan);
 }
 
 static bool fits(const Frame *frame, Region region, Pixels out) {

@@ -102,7 +102,7 @@ static const Codes *codes_of(const uint8_t *table, bool is_ac, unsigned number) 
     for (unsigned length = 1; length <= 16; length++) {
         codes->ends[length] = 2 * codes->ends[length - 1] + table[length - 1];
         codes->no_longer[length] = codes->no_longer[length - 1] + table[length - 1];
-        if (codes->ends[length] >= 1u << length) return NULL;
+        if (codes->ends[length] >= 1u << length) return NULL; /* too many: a code of all ones is reserved */
     }
     for (size_t symbol = 0; symbol < count; symbol++) {
         if (!is_ac && codes->symbols[symbol] > 15) return NULL;
@@ -173,7 +173,8 @@ WITH_AVX2 ALWAYS_INLINE bool read_block(Scan *scan, Bits *bits, unsigned compone
         if (keep) block[PLACE_IN_PAIR[at]] = last_value(bits, step);
     } while (at < 63);
     size_t before = at - step->advance;
-    if (__builtin_expect(before + step->first_advance >= 63, 0)) { /* the last may have been the next block's */
+    /* If the step's first coefficient filled the block, it took the next block's bits for its last. Take one alone. */
+    if (__builtin_expect(before + step->first_advance >= 63, 0)) {
         bits->position -= step->bits;
         rare = searched_step(ac, window_at(bits->run, bits->position), 1);
         bits->next = window_at(bits->run, bits->position += rare.bits);

@@ -55,7 +55,7 @@ def shortfall() -> str | None:
     found = _kernels_or_reason()
     if isinstance(found, str):
         return found
-    return None if found.has_zstd else "for Parquet they need the system's libzstd.so.1; install zstd"
+    return None if found.has_zstd else "for Parquet they need the system's libzstd; install zstd"
 
 
 @functools.cache

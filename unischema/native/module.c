@@ -132,9 +132,10 @@ static Chunk hold_chunk(Held *held, PyObject *request) {
                    prefix->len, out->buf,    rows_of(out), row_size_of(out)};
 }
 
-static PyObject *read_chunks(PyObject *Py_UNUSED(module), PyObject *requests) {
+static PyObject *read_chunks(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *requests;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &requests)) return NULL;
     Py_ssize_t count = PyList_Size(requests);
-    if (count < 0) return NULL;
     Held held = room_for(3 * count);
     Chunk *chunks = zeroed(count, sizeof(Chunk));
     for (Py_ssize_t at = 0; chunks && at < count; at++) chunks[at] = hold_chunk(&held, PyList_GetItem(requests, at));
@@ -179,7 +180,7 @@ static PyObject *take_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"check_jpeg", check_jpeg, METH_O, NULL},           {"decode_jpeg_region", decode_jpeg_region, METH_VARARGS, NULL},
     {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL}, {"jpeg_header", jpeg_header, METH_O, NULL},
-    {"read_chunks", read_chunks, METH_O, NULL},         {"take_rows", take_rows, METH_VARARGS, NULL},
+    {"read_chunks", read_chunks, METH_VARARGS, NULL},   {"take_rows", take_rows, METH_VARARGS, NULL},
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL}, {0},
 };
 

@@ -22,6 +22,7 @@ static struct {
 
 bool find_zstd(void) {
     void *library = dlopen("libzstd.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) library = dlopen("libzstd.1.dylib", RTLD_NOW | RTLD_LOCAL);
     if (!library) return false;
     zstd.new_context = dlsym(library, "ZSTD_createDCtx");
     zstd.free_context = dlsym(library, "ZSTD_freeDCtx");

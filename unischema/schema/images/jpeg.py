@@ -12,14 +12,12 @@ from unischema.schema.images import exif, pillow
 from unischema.schema.images.raster import UNCUT, Bytes, Cut, Header, Need, Pixels, Raster, damaged
 
 _MAX_SIDE = 65500
-_BLOCK_ROWS = 16
 # Below this, rounding gives several scales one size.
 _LEAST_TO_REDUCE = 64
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
-_BASELINE_FRAME, _END_OF_IMAGE, _RESTART_INTERVAL = 0xC0, 0xD9, 0xDD
-_SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 _APP0, _APP1, _START_OF_SCAN = 0xE0, 0xE1, 0xDA
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _NEXT_MARKER = re.compile(rb"\xff[^\x00\xff]")
@@ -98,24 +96,10 @@ def decode_into(data: Bytes, out: Pixels) -> bool:
 
 
 def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, Cut]:
-    """The pixels, perhaps only those needed."""
-    if head.plain:
-        reduction = need.reduction if min(head.height, head.width) >= _LEAST_TO_REDUCE else 1
-        if reduction == 1 and (region := _region(data, head, need)):
-            return region
-        rows = head.height if need.rows is None else max(need.rows.stop, _LEAST_TO_REDUCE)
-        top = _shortened(data, head, rows) if rows <= head.height - _BLOCK_ROWS else None
-        height, width = -(-(rows if top else head.height) // reduction), -(-head.width // reduction)
-        options = {"min_height": height, "min_width": width} if reduction > 1 else {}
-        pixels = np.empty((height, width, head.channels), np.uint8)
-        try:
-            pixels = simplejpeg.decode_jpeg(top or data, _COLOR_SPACES[head.channels], buffer=pixels, **options)
-        except (ValueError, KeyError) as error:
-            # The rows left out draw a warning, which comes only when all the others are decoded.
-            if top and _LEFT_OVER.search(str(error)):
-                return Raster(pixels), Cut(reduction)
-        else:
-            return Raster(pixels), Cut(reduction)
+    """The pixels that are needed. Every code is read even so, since damage may show only at the end."""
+    reduction = need.reduction if min(head.height, head.width) >= _LEAST_TO_REDUCE else 1
+    if head.plain and (found := _region(data, head, need) if reduction == 1 else _reduced(data, head, reduction)):
+        return found
     # Pillow decodes past any warning, so what the warnings mean is settled first.
     complaint = _complaint(_without_quirks(data))
     if complaint is not None and not _is_harmless(complaint, data):
@@ -124,25 +108,25 @@ def decode(data: Bytes, head: Header, need: Need) -> tuple[Raster, Cut]:
 
 
 def _region(data: Bytes, head: Header, need: Need) -> tuple[Raster, Cut] | None:
-    if (native := kernels()) is None:
-        return None
     rows, columns = need.rows or range(head.height), need.columns or range(head.width)
     left = columns.start - columns.start % 2  # two pixels share their chroma
-    pixels = np.empty((len(rows), columns.stop - left, head.channels), np.uint8)
-    decoded = native.decode_jpeg_region(data, (head.height, head.width), (rows.start, left), pixels)
-    return (Raster(pixels), Cut(1, rows.start, left)) if decoded else None
+    pixels, native = np.empty((len(rows), columns.stop - left, head.channels), np.uint8), kernels()
+    if not (native and native.decode_jpeg_region(data, (head.height, head.width), (rows.start, left), pixels)):
+        whole = np.empty((head.height, head.width, head.channels), np.uint8)
+        if not decode_into(data, whole):
+            return None
+        # Cut alike, so that scaling rounds alike.
+        pixels = np.ascontiguousarray(whole[rows.start : rows.stop, left : columns.stop])
+    return Raster(pixels), Cut(1, rows.start, left)
 
 
-def _shortened(data: Bytes, head: Header, rows: int) -> bytes | None:
-    """The file with a lower height in its header, so that decoding stops early; None unless it is one run."""
-    segments = _segments(data)
-    starts = {marker: start for marker, start, _ in segments}
-    frames = [start for marker, start, _ in segments if marker in _FRAME_MARKERS]
-    if frames != [starts.get(_BASELINE_FRAME)] or _RESTART_INTERVAL in starts or _END_OF_IMAGE in starts:
+def _reduced(data: Bytes, head: Header, reduction: int) -> tuple[Raster, Cut] | None:
+    height, width = -(-head.height // reduction), -(-head.width // reduction)
+    try:
+        pixels = simplejpeg.decode_jpeg(data, _COLOR_SPACES[head.channels], min_height=height, min_width=width)
+    except (ValueError, KeyError):
         return None
-    if data[starts[_START_OF_SCAN] + 4] != head.channels:
-        return None
-    return b"".join((data[: frames[0] + 5], rows.to_bytes(2), data[frames[0] + 7 :]))
+    return Raster(pixels), Cut(reduction)
 
 
 def _without_quirks(data: Bytes) -> bytes:

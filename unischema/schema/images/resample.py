@@ -31,14 +31,14 @@ def placed(pixels: Pixels, placement: Placement, *, smooth: bool, turn: Turn = U
 
 
 def needed(placement: Placement, smooth: bool) -> Need:
-    """Of an image that needs no turn. The reach is doubled, as JPEG's colours also draw on their neighbours."""
+    """Of an image that needs no turn."""
+    if not (smooth and simd_library()):  # the other ways of scaling would round otherwise on a part
+        return Need(placement.reduction() if smooth else 1)
     left, top, right, bottom = placement.window
     (height, width), scaled = placement.source, placement.scaled
-    return Need(
-        placement.reduction() if smooth else 1,
-        _around(top, bottom, 2 * _reach(bottom - top, scaled[0]), height),
-        _around(left, right, 2 * _reach(right - left, scaled[1]), width),
-    )
+    rows = _around(top, bottom, _reach(bottom - top, scaled[0]), height)
+    columns = _around(left, right, _reach(right - left, scaled[1]), width)
+    return Need(placement.reduction(), rows, columns)
 
 
 def _reach(span: float, scaled: int) -> int:
