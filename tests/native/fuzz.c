@@ -37,13 +37,13 @@ static void as_png_rows(const uint8_t *file, size_t size) {
     }
 }
 
-/* Of 100 rows: numbers of 4 and 8 bytes, and cells of 6. */
+/* Of 100 rows: numbers of 4 and 8 bytes, cells of 6, and cells in place. */
 static void as_column_chunk(const uint8_t *file, size_t size) {
-    for (size_t kind = 0; kind < 6; kind++) {
-        size_t row_size = 4 + kind / 2 * 2;
-        Chunk chunk = {
-            file, size,    kind % 2, (const uint8_t *)"\6\0\0", row_size == 6 ? 4 : 0, malloc(100 * row_size),
-            100,  row_size};
+    const uint8_t *length = (const uint8_t *)"\6\0\0";
+    for (size_t kind = 0; kind < 8; kind++) {
+        size_t row_size = (size_t[]){4, 8, 6, 16}[kind / 2];
+        const uint8_t *prefix = row_size == 16 ? NULL : length;
+        Chunk chunk = {file, size, kind % 2, prefix, row_size == 6 ? 4 : 0, malloc(100 * row_size), 100, row_size};
         char done;
         parquet_read(&chunk, 1, &done);
         chunks_read += done;

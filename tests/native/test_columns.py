@@ -50,6 +50,17 @@ def test_cells_come_back_without_their_prefix(kernels, count, size, layout):
         assert read(kernels, chunk_of([*cells[:-1], odd], use_dictionary=False, **layout), layout, rows, prefix) is None
 
 
+@settings(max_examples=200)
+@given(st.lists(st.binary(max_size=300), min_size=1, max_size=40), layouts)
+def test_cells_of_any_size_are_found_in_place(kernels, cells, layout):
+    chunk = chunk_of(cells, use_dictionary=False, **layout | {"compression": "none"})
+    bounds = np.empty((len(cells), 2), np.int64)
+    assert kernels.read_chunks([(chunk, False, None, bounds)]) == b"\1"
+    assert [chunk[start:end] for start, end in bounds] == cells
+    for other in (chunk_of(cells, compression="none"), chunk[:-1]):
+        assert kernels.read_chunks([(other, False, None, bounds)]) == b"\0"
+
+
 @pytest.mark.parametrize("dictionary", [True, False])
 @pytest.mark.parametrize("rows", [99, 101])
 def test_another_number_of_rows_is_declined(kernels, rows, dictionary):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.datasets import write_dataset
 from unischema import Unischema, UnischemaField, make_reader
-from unischema.codecs import NdarrayCodec, ScalarCodec
+from unischema.codecs import CompressedImageCodec, NdarrayCodec, ScalarCodec
 from unischema.dataset import parquet_file
 from unischema.schema.codec import Encoded
 
@@ -58,3 +58,17 @@ def test_a_cell_with_another_header_sends_its_row_group_to_arrow(kernels, tmp_pa
     data["image"][100] = Encoded(cell.getvalue())
     assert_reads_back(write_dataset(tmp_path, Unischema("Rows", list(FIELDS)), data, row_group_rows=70), FIELDS)
     assert parsed_by_arrow == ["image"]
+
+
+@pytest.mark.parametrize(("beside", "parsed"), [(1, set()), (500, {"image"})])
+def test_images_stay_in_place_unless_that_keeps_much_else(kernels, tmp_path, parsed_by_arrow, beside, parsed):
+    fields = {
+        UnischemaField("idx", np.int64): np.arange(300),
+        UnischemaField("image", np.uint8, (20, 20, 3), CompressedImageCodec()): RANDOM.integers(
+            0, 256, (300, 20, 20, 3)
+        ),
+        UnischemaField("array", np.uint8, (beside,), NdarrayCodec()): RANDOM.integers(0, 256, (300, beside)),
+    }
+    data = {field.name: values for field, values in fields.items()}
+    assert_reads_back(write_dataset(tmp_path, Unischema("Rows", list(fields)), data, row_group_rows=70), fields)
+    assert set(parsed_by_arrow) == parsed

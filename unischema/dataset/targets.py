@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from unischema.schema.scalar_codec import ScalarCodec
 
 _NUMBERS = {"int32": "INT32", "int64": "INT64", "float32": "FLOAT", "float64": "DOUBLE"}
 _LARGEST_CELL = 1 << 30
+_LEAST_SHARE_KEPT = 0.9
 
 
 class Storing(NamedTuple):
@@ -24,14 +26,20 @@ class Storing(NamedTuple):
 
     arrow_type: pa.DataType
     physical_type: str
-    prefix: bytes
+    prefix: bytes | None
     """What stands before each value in a page."""
+
+
+IN_PLACE = Storing(pa.binary(), "BYTE_ARRAY", None)
+"""Cells of any size, which stay where they were fetched. Their target gets where each starts and ends."""
 
 
 class Target(NamedTuple):
     storing: Storing
     out: NDArray[Any]
     """With a row for each of the row group's."""
+    keep: Callable[[memoryview], None] | None = None
+    """For cells in place: it is given the bytes that they lie in."""
 
 
 class Leaf(NamedTuple):
@@ -69,12 +77,19 @@ def leaves_of(metadata: pq.FileMetaData) -> dict[str, Leaf]:
 def fill(targets: Mapping[str, Target], leaves: Mapping[str, Leaf], chunks: Mapping[str, memoryview]) -> set[str]:
     """The names of those that could be filled."""
     native = kernels()
-    requests = {
-        name: (chunks[name], leaf.compressed, storing.prefix, out)
-        for name, (storing, out) in targets.items()
-        if (leaf := leaves.get(name))
-        and (leaf.arrow_type, leaf.physical_type) == (storing.arrow_type, storing.physical_type)
-    }
-    if native is None or not requests:
+    names = [name for name, target in targets.items() if name in leaves and _suits(target, leaves[name], chunks[name])]
+    if native is None or not names:
         return set()
-    return {name for name, done in zip(requests, native.read_chunks(list(requests.values())), strict=True) if done}
+    requests = [(chunks[n], leaves[n].compressed, targets[n].storing.prefix, targets[n].out) for n in names]
+    filled = set(itertools.compress(names, native.read_chunks(requests)))
+    for name in filled:
+        if keep := targets[name].keep:
+            keep(chunks[name])
+    return filled
+
+
+def _suits(target: Target, leaf: Leaf, chunk: memoryview) -> bool:
+    # To keep a chunk is to keep all that was fetched with it.
+    if target.keep and len(chunk) < _LEAST_SHARE_KEPT * memoryview(chunk.obj).nbytes:
+        return False
+    return bool(leaf.arrow_type == target.storing.arrow_type and leaf.physical_type == target.storing.physical_type)

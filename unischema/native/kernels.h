@@ -36,8 +36,9 @@ bool png_unfilter(const uint8_t *filtered, Pixels out);
 typedef struct {
     const uint8_t *stored;
     size_t stored_size;
-    bool compressed;       /* with zstd */
-    const uint8_t *prefix; /* what must stand before each value */
+    bool compressed; /* with zstd */
+    /* What must stand before each value. With none, `out` gets where each binary cell starts and ends, as int64. */
+    const uint8_t *prefix;
     size_t prefix_size;
     uint8_t *out;
     size_t rows, row_size;

@@ -38,8 +38,11 @@ class Kernels(Protocol):
     def unfilter_png(self, rows: bytes, out: NDArray[Any], /) -> bool:
         """False if a row names a filter that doesn't exist."""
 
-    def read_chunks(self, chunks: list[tuple[memoryview, bool, bytes, NDArray[Any]]], /) -> bytes:
-        """For each (Parquet column chunk, whether it is in zstd, each value's prefix, out), 1 if it was read."""
+    def read_chunks(self, chunks: list[tuple[memoryview, bool, bytes | None, NDArray[Any]]], /) -> bytes:
+        """For each (Parquet column chunk, whether it is in zstd, each value's prefix, out), 1 if it was read.
+
+        With a prefix of None, `out` gets where each binary cell starts and ends in the chunk, as int64.
+        """
 
     def take_rows(self, sources: list[NDArray[Any]], rows: NDArray[Any], outs: list[NDArray[Any]], /) -> None:
         """`out[:] = source[rows]` for each pair. The arrays may hold no objects, and `rows` is of int64."""

@@ -120,16 +120,20 @@ static PyObject *unfilter_png(PyObject *Py_UNUSED(module), PyObject *arguments) 
 }
 
 static Chunk hold_chunk(Held *held, PyObject *request) {
-    PyObject *data, *start, *array;
+    PyObject *data, *prefix, *array;
     int compressed;
     if (failed(request && PyTuple_Check(request), "each chunk must be a tuple") ||
-        !PyArg_ParseTuple(request, "OpOO", &data, &compressed, &start, &array)) {
+        !PyArg_ParseTuple(request, "OpOO", &data, &compressed, &prefix, &array)) {
         return (Chunk){0};
     }
-    const Py_buffer *stored = hold(held, data, PyBUF_SIMPLE), *prefix = hold(held, start, PyBUF_SIMPLE);
-    const Py_buffer *out = hold(held, array, PyBUF_CONTIG);
-    return (Chunk){stored->buf, stored->len, compressed,   prefix->buf,
-                   prefix->len, out->buf,    rows_of(out), row_size_of(out)};
+    const Py_buffer *stored = hold(held, data, PyBUF_SIMPLE), *out = hold(held, array, PyBUF_CONTIG);
+    Chunk chunk = {stored->buf, stored->len, compressed, NULL, 0, out->buf, rows_of(out), row_size_of(out)};
+    if (prefix != Py_None) {
+        const Py_buffer *view = hold(held, prefix, PyBUF_SIMPLE);
+        chunk.prefix = view->buf;
+        chunk.prefix_size = view->len;
+    }
+    return chunk;
 }
 
 static PyObject *read_chunks(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -1,4 +1,4 @@
-/* A column chunk of required values of one size, decoded straight into an array.
+/* A column chunk of required values: those of one size are decoded into an array, and others found in place.
 
 The layout and the field numbers are those of the Parquet format's parquet.thrift and Encodings.md.
 */
@@ -133,8 +133,24 @@ static bool read_plain(Reader *reader, const Page *page, const Chunk *chunk, uin
     return true;
 }
 
+static bool locate_cells(const Page *page, const Chunk *chunk, uint8_t *out) {
+    Input input = page->stored;
+    if (page->compressed || chunk->row_size != sizeof(int64_t[2])) return false;
+    for (size_t row = 0; row < page->values; row++) {
+        uint32_t size;
+        if (left_in(&input) < sizeof size) return false;
+        memcpy(&size, input.at, sizeof size);
+        input.at += sizeof size;
+        if (size > left_in(&input)) return false;
+        int64_t bounds[2] = {input.at - chunk->stored, input.at + size - chunk->stored};
+        memcpy(out + row * sizeof bounds, bounds, sizeof bounds);
+        input.at += size;
+    }
+    return !left_in(&input);
+}
+
 static bool read_dictionary(Reader *reader, const Page *page, const Chunk *chunk) {
-    if (chunk->prefix_size || (chunk->row_size != 4 && chunk->row_size != 8)) return false;
+    if (!chunk->prefix || chunk->prefix_size || (chunk->row_size != 4 && chunk->row_size != 8)) return false;
     if ((page->encoding != PLAIN && page->encoding != PLAIN_DICTIONARY) || reader->entries) return false;
     reader->entries = page->values;
     return read_plain(reader, page, chunk, room_for(&reader->dictionary, page->size));
@@ -166,6 +182,14 @@ static bool read_indices(Reader *reader, const Page *page, size_t row_size, uint
     return true;
 }
 
+static bool read_values(Reader *reader, const Page *page, const Chunk *chunk, uint8_t *out) {
+    if (page->encoding == PLAIN_DICTIONARY || page->encoding == RLE_DICTIONARY) {
+        return read_indices(reader, page, chunk->row_size, out);
+    }
+    if (page->encoding != PLAIN) return false;
+    return chunk->prefix ? read_plain(reader, page, chunk, out) : locate_cells(page, chunk, out);
+}
+
 static bool read_chunk(Reader *reader, const Chunk *chunk) {
     Input input = {chunk->stored, chunk->stored + chunk->stored_size};
     size_t row = 0;
@@ -177,12 +201,7 @@ static bool read_chunk(Reader *reader, const Chunk *chunk) {
             continue;
         }
         if (page.values > chunk->rows - row) return false;
-        uint8_t *out = chunk->out + row * chunk->row_size;
-        bool indexed = page.encoding == PLAIN_DICTIONARY || page.encoding == RLE_DICTIONARY;
-        if (indexed ? !read_indices(reader, &page, chunk->row_size, out)
-                    : page.encoding != PLAIN || !read_plain(reader, &page, chunk, out)) {
-            return false;
-        }
+        if (!read_values(reader, &page, chunk, chunk->out + row * chunk->row_size)) return false;
         row += page.values;
     }
     return row == chunk->rows;

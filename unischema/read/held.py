@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.dataset.targets import Target, storing_of
+from unischema.dataset.targets import IN_PLACE, Target, storing_of
 from unischema.errors import DataError
 from unischema.read import batches
 from unischema.read.order import EpochOrder, Window
@@ -52,8 +52,11 @@ class _DenseColumn:
     def __init__(self, field: UnischemaField, rows: int) -> None:
         self._field = field
         self.values = batches.empty_batch(field, rows)
-        self.storing = storing_of(field)
+        self._storing = storing_of(field)
         self._nulls = np.zeros(rows, np.bool_) if field.nullable else None
+
+    def target(self, start: int, stop: int) -> Target | None:
+        return Target(self._storing, self.values[start:stop]) if self._storing else None
 
     def put(self, start: int, column: pa.Array) -> None:
         field, place = self._field, slice(start, start + len(column))
@@ -71,7 +74,7 @@ class _DenseColumn:
 
 
 class _EncodedColumn:
-    """Cells that stay in their row groups' arrays until a batch needs them."""
+    """Cells that stay where they were fetched until a batch needs them."""
 
     def __init__(self, starts: Sequence[int]) -> None:
         self._starts = np.array(starts)
@@ -79,6 +82,9 @@ class _EncodedColumn:
         self._data: dict[int, memoryview] = {}
         self._bounds = np.empty((starts[-1], 2), np.int64)
         self._nulls = np.zeros(starts[-1], np.bool_)
+
+    def target(self, start: int, stop: int) -> Target | None:
+        return Target(IN_PLACE, self._bounds[start:stop], functools.partial(self._data.__setitem__, start))
 
     def put(self, start: int, column: pa.Array) -> None:
         self._arrays[start] = column
@@ -138,20 +144,18 @@ class HeldRows:
         self._row_ids = np.empty(self.starts[-1], np.int64)
         self._dense = {field.name: _DenseColumn(field, self.starts[-1]) for field in dense}
         self._encoded = {name: _EncodedColumn(self.starts) for name in encoded}
+        self._columns = self._dense | self._encoded
 
     def load(self, number: int, read: ReadGroup) -> None:
         """Fetch one of the row groups. Threads may each load another."""
         (group, rows), start, stop = self._chosen[number], *self.starts[number : number + 2]
         first = int(self._table.group_starts[group])
         self._row_ids[start:stop] = np.arange(first, first + stop - start) if rows is None else first + rows
-        targets = {
-            name: Target(column.storing, column.values[start:stop])
-            for name, column in self._dense.items()
-            if column.storing and rows is None
-        }
+        whole = self._columns.items() if rows is None else ()
+        targets = {name: target for name, column in whole if (target := column.target(start, stop))}
         try:
             for name, column in read(group, targets).items():
-                (self._dense.get(name) or self._encoded[name]).put(start, take_rows(column, rows))
+                self._columns[name].put(start, take_rows(column, rows))
         except DataError as error:
             raise error.at(source=self._table.describe(group)) from None
 
