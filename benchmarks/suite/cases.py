@@ -101,7 +101,16 @@ def by_size(function: str, **settings: Any) -> list[Entry]:
 
 CASES = [
     Case("digits-tf", "Digits to tf.data", tensorflow_pair("digits"), Goal("TFRecord", 2, 3)),
-    Case("photos-tf", "Photos to tf.data", tensorflow_pair("photos"), Goal("TFRecord", 1.8, 2.3)),
+    Case(
+        "photos-tf",
+        "Photos to tf.data",
+        [
+            *tensorflow_pair("photos"),
+            # Its window then holds as many rows as TFRecord's buffer.
+            ours("to_tensorflow", "photos", "unischema, 512 MB buffer", options={"shuffle_buffer_mb": 512}),
+        ],
+        Goal("TFRecord", 1.8, 2.3),
+    ),
     Case("digits-numpy", "Digits to NumPy batches", numpy_field("digits"), Goal("Petastorm", 60, 120)),
     Case(
         "photos-numpy",

@@ -89,7 +89,7 @@ def draw_chart(results: dict[str, Runs], path: Path) -> bool:
     for position, (case, runs) in enumerate(panels, 1):
         rates = {label: median(each) for label, each in runs.items() if each}
         axes = figure.add_subplot(lines, 2, position)
-        colours = ["#1f66c1" if label == "unischema" else "#a9b1ba" for label in rates]
+        colours = ["#1f66c1" if label.startswith("unischema") else "#a9b1ba" for label in rates]
         bars = axes.barh(list(rates), list(rates.values()), height=0.7, color=colours)
         axes.bar_label(bars, [_number(rate) for rate in rates.values()], padding=3)
         axes.set(xticks=[], xlim=(0, 1.2 * max(rates.values(), default=1)), ylim=(max(len(rates), 3) - 0.4, -0.6))

@@ -86,10 +86,10 @@ def to_numpy(work: Work, **options: Any) -> Figures:
         return time_reading(work, ((batch[1], batch.idx) for batch in reader), raw.SHAPES.get(work.name))
 
 
-def to_tensorflow(work: Work, crop: str | None = None) -> Figures:
+def to_tensorflow(work: Work, crop: str | None = None, **options: Any) -> Figures:
     size = (raw.CROP, raw.CROP)
     image_size = {None: None, "centre": size, "random": unischema.RandomResizedCrop(size)}[crop]
-    with _reader(work, image_size=image_size) as reader:
+    with _reader(work, image_size=image_size, **options) as reader:
         batches = ((batch.image, batch.idx) for batch in unischema.make_dataset(reader))
         return time_reading(work, batches, (*size, 3) if crop else raw.SHAPES[work.name])
 
