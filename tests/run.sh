@@ -24,8 +24,11 @@ PREFERRED_PYTHON=python3.11 ensure_environment .venv-old all \
 status=0
 echo "== The current stack"
 .venv/bin/python -m pytest -q -n 2 --dist loadfile -m "not petastorm" "$@" || status=1
+echo "== Without the C kernels"
+UNISCHEMA_NO_KERNELS=1 .venv/bin/python -m pytest -q -n 2 --dist loadfile -m "not ($beyond_quick)" \
+  tests/{schema,read,sources} "$@" || status=1
 echo "== The old stack: the core suite, Spark 3.5 and stock Petastorm"
-core=(tests/{schema,dataset,write,read,sources,maintain,adapters})
+core=(tests/{native,schema,dataset,write,read,sources,maintain,adapters})
 .venv-old/bin/python -m pytest -q -n 2 --dist loadfile -m "petastorm or not (slow or torch or $needs_services)" \
   "${core[@]}" "$@" || status=1
 exit $status
