@@ -1,12 +1,10 @@
 import base64
 import gzip
 import random
-import ssl
 
 import pytest
 
 import unischema
-from tests.support.services.process import run
 from tests.support.services.web import WebServer
 from unischema.errors import NotFoundError, StorageError, UsageError
 from unischema.storage import Storage
@@ -107,18 +105,11 @@ def test_writing_and_listing_are_refused(web, url):
 
 
 def test_https_checks_the_certificate(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    run(
-        *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
     (tmp_path / "file").write_bytes(DATA)
     web = WebServer(tmp_path)
-    web.socket = context.wrap_socket(web.socket, server_side=True)
+    certificate = web.use_tls()
     with web:
-        url = f"https://127.0.0.1:{web.port}/file"
+        url = f"{web.url}/file"
         with pytest.raises(StorageError, match="certificate verify failed"):
             Storage().read(url)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))

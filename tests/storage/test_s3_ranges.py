@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.support.services.proxy import CountingProxy
+from tests.support.services.web import WebServer
 from unischema.errors import NotFoundError, StorageError
 from unischema.storage import Storage, s3_ranges
 from unischema.storage.s3 import S3Backend
@@ -110,3 +111,32 @@ def test_a_configured_proxy_carries_the_copies_too(moto, through_client):
         assert [storage.read(f"{bucket}/plain", at, at + 5) for at in (0, 5)] == [DATA[:5], DATA[5:10]]
     assert proxy.requests == [("GET", f"{moto.endpoint}{bucket[4:]}/plain")] * 2
     assert through_client == ["plain"]
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Not yet serving. For GET alone, it is as good as S3."""
+    (tmp_path / "bucket").mkdir()
+    (tmp_path / "bucket" / "plain").write_bytes(DATA)
+    return WebServer(tmp_path)
+
+
+@pytest.mark.parametrize("variable", [None, "AWS_CA_BUNDLE"])
+def test_copies_trust_the_certificates_that_the_client_does(web, through_client, monkeypatch, variable):
+    certificate = str(web.use_tls())
+    if variable:
+        monkeypatch.setenv(variable, certificate)
+    with web:
+        storage = Storage({"endpoint_url": web.url, "client_kwargs": {} if variable else {"verify": certificate}})
+        assert [storage.read("s3://bucket/plain", at, at + 5) for at in (0, 5)] == [DATA[:5], DATA[5:10]]
+    assert through_client == ["plain"]
+
+
+@pytest.mark.parametrize("fault", [{"cut_after": 10}, {"largest_range": 10}, {"ranges": False}, {"failures": [503]}])
+def test_a_copy_takes_nothing_but_the_whole_range(web, fault):
+    with web:
+        backend = S3Backend("s3://bucket", {"endpoint_url": web.url})
+        backend.read("s3://bucket/plain", 0, 5)
+        assert backend._ranges.read("plain", 100, 200)["Body"] == DATA[100:200]
+        vars(web).update(fault)
+        assert backend._ranges.read("plain", 100, 200) is None

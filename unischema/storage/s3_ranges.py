@@ -85,8 +85,9 @@ class RangeReader:
         stop = min(end, size)
         if span != f"bytes {start}-{stop - 1}/{size}" or len(body) != stop - start:
             return None
-        modified = parsedate_to_datetime(response.headers["Last-Modified"])
-        return {"Body": body, "ContentRange": span, "ETag": response.headers["ETag"], "LastModified": modified}
+        reply = {"Body": body, "ContentRange": span, "ETag": response.headers.get("ETag", "")}
+        modified = response.headers.get("Last-Modified")
+        return reply | ({"LastModified": parsedate_to_datetime(modified)} if modified else {})
 
 
 def _note_key(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:

@@ -3,9 +3,12 @@
 import hashlib
 import http.server
 import re
+import ssl
 import threading
 from pathlib import Path
 from urllib.parse import unquote
+
+from tests.support.services.process import run
 
 
 class WebServer(http.server.ThreadingHTTPServer):
@@ -25,6 +28,19 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.redirects = {}  # path: URL
         self.failures = []  # statuses for the next requests
         self.requests = []  # (path, headers)
+
+    def use_tls(self):
+        """Call it before serving. Returns the path of the certificate, which is self-signed."""
+        key, certificate = self.folder / "key.pem", self.folder / "certificate.pem"
+        run(
+            *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"),
+            *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
+        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = self.url.replace("http", "https")
+        return certificate
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
