@@ -68,3 +68,21 @@ def test_kernels_that_are_missing_or_of_another_platform_are_done_without(tmp_pa
     assert found == "None" and "install a C compiler" in reason
     found, reason = from_archive(files | {"unischema/native/kernels.abi3.so": REPOSITORY / "LICENSE"}, tmp_path)
     assert found == "None" and "kernels.abi3.so" in reason
+
+
+def test_threads_may_all_be_the_first_to_ask(kernels):
+    program = """
+import importlib.machinery, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from unischema.native import loading
+
+# Between these two steps of an import, the module is listed but has no spec.
+loader, created = importlib.machinery.ExtensionFileLoader, threading.Event()
+create = loader.create_module
+loader.create_module = lambda *given: (create(*given), created.set(), time.sleep(0.2))[0]
+with ThreadPoolExecutor() as pool:
+    first = pool.submit(loading.shortfall)
+    created.wait()
+    print(loading.shortfall(), first.result())
+"""
+    assert run(program) == ["None None"]

@@ -1,5 +1,6 @@
 """Finding the compiled kernels, and what they offer."""
 
+import contextlib
 import functools
 import importlib
 import importlib.resources
@@ -66,7 +67,7 @@ def _kernels_or_reason() -> Kernels | str:
     if os.environ.get(OFF_SWITCH, "") not in ("", "0"):
         return f"{OFF_SWITCH} is set"
     try:
-        if importlib.util.find_spec(_MODULE):
+        with contextlib.suppress(ModuleNotFoundError):
             return cast(Kernels, importlib.import_module(_MODULE))
         return _from_archive() or "they weren't built; on x86-64, install a C compiler and then unischema again"
     except (ImportError, OSError) as error:
