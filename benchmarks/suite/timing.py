@@ -12,7 +12,8 @@ import numpy as np
 
 BATCH_SIZE = 128
 CLASSES = 100
-WARM_UP_SHARE = 1 / 6
+# Buffers take about a second and a half to reach their size, and memory is slow the first time it is touched.
+WARM_UP_SHARE = 1 / 2
 WRITER_MEGABYTES = 1024
 
 Figures = dict[str, float]

@@ -80,7 +80,8 @@ class Decoder:
         return bool(self.encoded or self.transform)
 
     def __call__(self, rows: Rows, seed: int, epoch: int, batch_size: int | None) -> list[NDArray[Any]]:
-        seeds = randomness.row_seeds(seed, epoch, rows.row_ids) if self.has_work else np.empty(0, np.uint64)
+        is_random = self.transform or (self._resizer and self._resizer.random)
+        seeds = randomness.row_seeds(seed, epoch, rows.row_ids) if is_random else np.empty(0, np.uint64)
         try:
             values = rows.dense | self._decode_cells(rows.encoded, seeds)
         except DataError as error:
