@@ -11,11 +11,6 @@ from unischema.storage.hadoop import s3_options
 MIB = 1 << 20
 
 
-@pytest.fixture(params=["moto", pytest.param("minio", marks=pytest.mark.minio)])
-def server(request):
-    return request.getfixturevalue(request.param)
-
-
 def test_large_files_go_in_parts_and_an_abandoned_one_leaves_nothing(server, monkeypatch):
     for name in ("PART_BYTES", "LARGEST_COPY", "COPY_PART_BYTES"):
         monkeypatch.setattr(s3, name, 5 * MIB)

@@ -14,11 +14,6 @@ DATA = random.Random(0).randbytes(300_000)
 NAMES = ["plain", "a b/ü+%2F&?=#~(1).jpg", "dots/.../*", "dots/plain"]
 
 
-@pytest.fixture(params=["moto", pytest.param("minio", marks=pytest.mark.minio)])
-def server(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture
 def bucket(server):
     bucket = server.new_bucket()

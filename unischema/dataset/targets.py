@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unischema.native.loading import kernels
 from unischema.schema import UnischemaField
-from unischema.schema.ndarray_codec import NdarrayCodec
+from unischema.schema.ndarray_codec import NdarrayCodec, npy_header
 from unischema.schema.scalar_codec import ScalarCodec
 
 _NUMBERS = {"int32": "INT32", "int64": "INT64", "float32": "FLOAT", "float64": "DOUBLE"}
@@ -55,7 +55,7 @@ def storing_of(field: UnischemaField) -> Storing | None:
     if field.nullable or not field.is_fixed_shape or dtype.kind not in "biuf":
         return None
     if isinstance(codec, NdarrayCodec):
-        header = codec.header(dtype, field.fixed_shape)
+        header = npy_header(dtype, field.fixed_shape)
         size = len(header) + math.prod(field.fixed_shape) * dtype.itemsize
         return Storing(pa.binary(), "BYTE_ARRAY", size.to_bytes(4, "little") + header) if size < _LARGEST_CELL else None
     if isinstance(codec, ScalarCodec) and dtype.name in _NUMBERS:

@@ -119,8 +119,9 @@ ALWAYS_INLINE Step searched_step(const Codes *codes, uint64_t window, unsigned s
     if (window >> 48 >= codes->ends[16]) return (Step){0};
     if (window >> 1 >> (64 - shortest) < codes->ends[shortest - 1]) return (Step){0};
     unsigned length = shortest;
-    UNROLLED for (unsigned tried = shortest; tried < 16; tried++) length +=
-        window >> (64 - tried) >= codes->ends[tried];
+    UNROLLED for (unsigned tried = shortest; tried < 16; tried++) {
+        length += window >> (64 - tried) >= codes->ends[tried];
+    }
     unsigned from_last = codes->ends[length] - (window >> (64 - length));
     return lone_step(codes, codes->symbols[codes->no_longer[length] - from_last], length, window << length >> 63);
 }

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import importlib
-import importlib.resources
-import importlib.util
 import os
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
@@ -76,6 +74,9 @@ def _kernels_or_reason() -> Kernels | str:
 
 def _from_archive() -> Kernels | None:
     """Spark's executors run this package from a zip, out of which Python loads no compiled module."""
+    import importlib.resources
+    import importlib.util
+
     packed = importlib.resources.files(__package__) / "kernels.abi3.so"
     if not packed.is_file():
         return None

@@ -44,7 +44,7 @@ class NdarrayCodec(Codec):
         values = np.ascontiguousarray(cast_array(values, field.type_name))
         if with_shape(values[0, ...], field.shape).shape != values.shape[1:]:
             return super().encode_column(field, values)
-        header = np.frombuffer(_header(values.dtype, values.shape[1:]), np.uint8)
+        header = np.frombuffer(npy_header(values.dtype, values.shape[1:]), np.uint8)
         cells = np.empty((len(values), len(header) + values[0].nbytes), np.uint8)
         cells[:, : len(header)] = header
         cells[:, len(header) :] = values.reshape(len(values), values[0].size).view(np.uint8)
@@ -57,10 +57,6 @@ class NdarrayCodec(Codec):
         batch = columns.aligned_empty(view.shape, view.dtype)
         batch[...] = view
         return batch
-
-    def header(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-        """The one that `encode` gives such an array."""
-        return _header(dtype, shape)
 
     def view(self, field: UnischemaField, column: pa.Array) -> NDArray[Any] | None:
         """All the cells as one read-only strided array, if they share one header that matches the field."""
@@ -125,7 +121,7 @@ def _to_npy(field: UnischemaField, value: Any) -> bytes:
         if text.tolist() != array.tolist():
             raise DataError("a .npy file drops the NUL at the end of a string. Use ListCodec (`codec: list`).")
         array = text
-    return _header(array.dtype, array.shape) + array.tobytes()
+    return npy_header(array.dtype, array.shape) + array.tobytes()
 
 
 def _checked(field: UnischemaField, array: NDArray[Any]) -> NDArray[Any]:
@@ -134,7 +130,7 @@ def _checked(field: UnischemaField, array: NDArray[Any]) -> NDArray[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
     return header.getvalue()
