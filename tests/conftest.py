@@ -30,6 +30,11 @@ pytest_plugins = ["tests.support.services.fixtures"]
 REPOSITORY = Path(__file__).resolve().parent.parent
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes can hold the time, as gzip's do, and the workers must all find the same test names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Third-party sample data, which lies beside the checkout when it is there at all."""
