@@ -126,7 +126,9 @@ def test_masks_and_boxes_still_follow_their_image():
 
 def test_keys_from_a_field(labelled, capsys):
     assert main(["export", "data", "-o", "s", "-n", "2", "--key", "id", "--fields", "label"]) == 3
-    assert "member 'c.d.label.cls'" in capsys.readouterr().err
+    said = " ".join(capsys.readouterr().err.split())
+    assert "field 'id': 'c.d' would not be read back" in said
+    assert "Give --key another field" in said
     assert read_by_others("s-000000.tar") == [("v1.0/a", {"label.cls": b"1"}), ("b", {"label.cls": b"0"})]
     assert not os.path.exists("s-000001.tar")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from unischema.errors import DataError, UsageError
 from unischema.options import check_choice
 from unischema.storage import urls
 from unischema.tar import places
+from unischema.tar.names import split_name
 from unischema.tar.packing import compression_for
 from unischema.tar.samples import TarSample
 from unischema.tartools.inputs import Reading, note
@@ -97,13 +98,13 @@ class Export:
             except DataError as error:
                 raise error.at(source=table.describe(group)) from None
 
-    def _keys(self, group: int, cells: Mapping[str, Any]) -> list[str]:
+    def _keys(self, group: int, cells: Mapping[str, Any]) -> Iterable[str]:
         if self._key_field is None:
             return [f"{row:09d}" for row in range(*self._table.group_starts[group : group + 2].tolist())]
         keys = self._table.schema.fields[self._key_field].decode_column(cells[self._key_field]).tolist()
         if None in keys:
             raise DataError("it holds nulls, so it can't give keys. Leave --key out.", field=self._key_field)
-        return [str(key) for key in keys]
+        return (_checked_key(str(key), self._key_field) for key in keys)
 
     def _rule(self, members: FieldMembers) -> dict[str, Any]:
         name = members.field.name
@@ -120,6 +121,17 @@ class Export:
             else:
                 rule["classes"] = [classes[number] for number in sorted(classes)]
         return rule
+
+
+def _checked_key(key: str, field: str) -> str:
+    """The packer would refuse it too, but would say to rename it, which a dataset's cell can't be."""
+    if "\0" in key or split_name(f"{key}.bin") != (key, "bin"):
+        raise DataError(
+            f"{key!r} would not be read back as a key: its last part can't be empty or hold a dot, and it can't hold "
+            "a NUL or a system folder. Give --key another field, or leave it out to number the rows.",
+            field=field,
+        )
+    return key
 
 
 def _seen_from(job_url: str, shard: str) -> str:
