@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
 from unischema.errors import DataError, SchemaError, UsageError
 from unischema.read import batches, randomness
+from unischema.read.cells import Cells, LooseCells, as_array
 from unischema.read.faults import RowFault
 from unischema.read.held import Rows
 from unischema.read.layout import Layout
 from unischema.read.ngram import NGram
 from unischema.read.transform import Transform, TransformSpec
 from unischema.schema import Unischema, UnischemaField, columns
+from unischema.schema.image_codec import CompressedImageCodec, fill_batch
 from unischema.schema.list_codec import ListCodec
 from unischema.schema.ndarray_codec import NdarrayCodec
 from unischema.schema.scalar_codec import ScalarCodec
@@ -97,20 +98,19 @@ class Decoder:
             batches.take(values[name], firsts + offset) for offset, names in self.layout.steps.items() for name in names
         ]
 
-    def _decode_cells(self, cells: Mapping[str, pa.Array], seeds: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
-        decode = UnischemaField.decode_column if self._decode else _as_lists
+    def _decode_cells(self, cells: Mapping[str, Cells], seeds: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
+        decode = _decoded if self._decode else _as_lists
         values = {field.name: decode(field, cells[field.name]) for field in self._late}
         if self._resizer:
-            needed = {name: cells[name] for name in self._resizer.columns}
+            needed = {name: as_array(cells[name]) for name in self._resizer.columns}
             values |= self._resizer.decode(needed, seeds if self._resizer.random else None)
         return values
 
     def _first_bad_row(self, rows: Rows, seeds: NDArray[np.uint64], error: DataError) -> RowFault:
+        arrays = {name: as_array(cells) for name, cells in rows.encoded.items()}
         for row, row_id in enumerate(rows.row_ids.tolist()):
             try:
-                self._decode_cells(
-                    {name: cells.slice(row, 1) for name, cells in rows.encoded.items()}, seeds[row : row + 1]
-                )
+                self._decode_cells({name: cells.slice(row, 1) for name, cells in arrays.items()}, seeds[row : row + 1])
             except DataError as own_error:
                 return RowFault([row_id], own_error)
         return RowFault(rows.row_ids.tolist(), error)
@@ -140,6 +140,17 @@ def _undecoded(field: UnischemaField) -> UnischemaField:
     return UnischemaField(field.name, bytes, nullable=field.nullable)
 
 
-def _as_lists(field: UnischemaField, column: pa.Array) -> NDArray[Any]:
+def _decoded(field: UnischemaField, cells: Cells) -> NDArray[Any]:
+    codec = field.stored_codec
+    # Images are decoded where they lie. A subclass of their codec may decode otherwise.
+    whole = isinstance(cells, LooseCells) and not (field.nullable or cells.nulls.any())
+    if whole and field.is_fixed_shape and type(codec) is CompressedImageCodec:
+        batch = columns.aligned_empty((len(cells.views), *field.fixed_shape), field.array_dtype)
+        return fill_batch(codec, field, cells.views, batch)
+    return field.decode_column(as_array(cells))
+
+
+def _as_lists(field: UnischemaField, cells: Cells) -> NDArray[Any]:
+    column = as_array(cells)
     values = np.fromiter(column.to_pylist(), object, len(column))
     return batches.masked(values, columns.null_mask(column)) if field.nullable else values

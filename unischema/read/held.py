@@ -16,6 +16,7 @@ from unischema.dataset.table import Table
 from unischema.dataset.targets import IN_PLACE, Target, storing_of
 from unischema.errors import DataError
 from unischema.read import batches
+from unischema.read.cells import Cells, LooseCells, as_array
 from unischema.read.order import EpochOrder, Window
 from unischema.read.selection import Selection
 from unischema.read.tasks import Task
@@ -33,7 +34,7 @@ class Rows:
 
     row_ids: NDArray[np.int64]
     dense: dict[str, NDArray[Any]]
-    encoded: dict[str, pa.Array]
+    encoded: dict[str, Cells]
 
     @staticmethod
     def joined(parts: Sequence[Rows]) -> Rows:
@@ -42,7 +43,7 @@ class Rows:
         return Rows(
             np.concatenate([part.row_ids for part in parts]),
             {name: batches.concatenate([part.dense[name] for part in parts]) for name in parts[0].dense},
-            {name: _concatenate([part.encoded[name] for part in parts]) for name in parts[0].encoded},
+            {name: _concatenate([as_array(part.encoded[name]) for part in parts]) for name in parts[0].encoded},
         )
 
 
@@ -94,21 +95,16 @@ class _EncodedColumn:
             self._bounds[place, 0], self._bounds[place, 1] = offsets[:-1], offsets[1:]
             self._nulls[place] = columns.null_mask(column)
 
-    def take(self, rows: NDArray[np.int64]) -> pa.Array:
+    def take(self, rows: NDArray[np.int64]) -> Cells:
         starts = self._starts[np.searchsorted(self._starts, rows, "right") - 1]
         return self._take_cells(rows, starts) if self._data else self._take_lists(rows, starts)
 
-    def _take_cells(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> pa.Array:
+    def _take_cells(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> LooseCells:
         """Arrow's own `take` would first copy all the row groups into one."""
-        bounds, nulls = self._bounds[rows], self._nulls[rows]
-        cells = zip(starts.tolist(), bounds.tolist(), strict=True)
-        data = b"".join([self._data[start][first:last] for start, (first, last) in cells])
-        large = len(data) >= 1 << 31
-        offsets = np.zeros(len(rows) + 1, np.int64 if large else np.int32)
-        np.cumsum(bounds[:, 1] - bounds[:, 0], out=offsets[1:])
-        validity = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls.any() else None
-        buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(data)]
-        return pa.Array.from_buffers(pa.large_binary() if large else pa.binary(), len(rows), buffers)
+        firsts, lasts = self._bounds[rows].T
+        cells = zip(starts.tolist(), firsts.tolist(), lasts.tolist(), strict=True)
+        views = [self._data[start][first:last] for start, first, last in cells]
+        return LooseCells(views, lasts - firsts, self._nulls[rows])
 
     def _take_lists(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> pa.Array:
         order = np.argsort(rows, kind="stable")

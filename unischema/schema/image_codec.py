@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -79,13 +80,7 @@ class CompressedImageCodec(Codec):
     def decode_column(self, field: UnischemaField, column: pa.Array) -> NDArray[Any]:
         if not field.is_fixed_shape:
             return super().decode_column(field, column)
-        batch = self.empty_batch(field, column)
-        slots = batch if batch.ndim == 4 else batch[..., None]
-        cells = columns.binary_cells(column)
-        for row, (cell, done) in enumerate(zip(cells, jpeg.decode_many_into(cells, slots), strict=True)):
-            if not done and cell is not None and not header.decode_into(cell, slots[row]):
-                slots[row], _ = self.pixels(field, cell, self.header(field, cell))
-        return batch
+        return fill_batch(self, field, columns.binary_cells(column), self.empty_batch(field, column))
 
     def header(self, field: UnischemaField, cell: Bytes) -> Header:
         """A cell's header, whatever its format, checked against the field's size."""
@@ -101,3 +96,14 @@ class CompressedImageCodec(Codec):
         """A cell's pixels, or as few of them as `need` allows."""
         raster, cut = header.load(cell, head, need)
         return cast_array(colors.to_channels(raster, colors.channels_of(field.shape)), field.type_name), cut
+
+
+def fill_batch(
+    codec: CompressedImageCodec, field: UnischemaField, cells: Sequence[memoryview | None], batch: NDArray[Any]
+) -> NDArray[Any]:
+    """Decode each cell into its row. The rows of nulls are left as they are."""
+    slots = batch if batch.ndim == 4 else batch[..., None]
+    for row, (cell, done) in enumerate(zip(cells, jpeg.decode_many_into(cells, slots), strict=True)):
+        if not done and cell is not None and not header.decode_into(cell, slots[row]):
+            slots[row], _ = codec.pixels(field, cell, codec.header(field, cell))
+    return batch

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 import simplejpeg
@@ -76,7 +77,7 @@ def _complaint(data: Bytes) -> str | None:
     return None
 
 
-def decode_many_into(cells: list[memoryview | None], out: Pixels) -> bytes:
+def decode_many_into(cells: Sequence[memoryview | None], out: Pixels) -> bytes:
     """The shortest way. For each cell, 1 if it is now in its row of a C-ordered batch."""
     native = kernels()
     if native is None or out.dtype != np.uint8:
