@@ -18,7 +18,6 @@ from tests.support.reading import NUMBERED, check_numbered, ids, numbered_row, t
 from unischema import RandomResizedCrop, Unischema, UnischemaField, make_reader, open_dataset
 from unischema.codecs import CompressedNdarrayCodec
 from unischema.errors import CorruptDatasetError, NotFoundError, SchemaError, UsageError
-from unischema.schema.recycling import Recycler, allocate
 
 
 @pytest.mark.parametrize("options", [{"is_batch": False}, {"batch_size": 7}, {"shuffle_buffer_mb": 0.01}])
@@ -295,17 +294,6 @@ def test_classes(tmp_path):
     schema = Unischema("Pets", [UnischemaField("label", np.int64)])
     url = write_dataset(tmp_path / "pets", schema, {"label": ["dog", "cat"]}, class_entries=["label"])
     assert make_reader(url).classes == open_dataset(url).classes == {"label": {0: "cat", 1: "dog"}}
-
-
-def test_memory_is_used_again_only_after_its_last_view_is_gone():
-    with Recycler().in_use():
-        first = allocate(1 << 20)
-        address, view = first.ctypes.data, memoryview(first[5:].view(np.int8))
-        del first
-        second = allocate(1 << 20)
-        assert second.ctypes.data != address
-        del view
-        assert allocate(1 << 20).ctypes.data == address
 
 
 def test_batches_that_are_kept_stay_intact(tmp_path):

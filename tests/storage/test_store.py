@@ -36,6 +36,9 @@ def test_ranges_and_streams_give_the_bytes_that_slicing_does(storage, root):
     spans = [(0, None), (5, None), (0, 1), (7, 7), (1_000_000, 1_100_000), (size - 2, size + 9), (size, None)]
     for start, end in [*spans, (size + 5, size + 9)]:
         assert storage.read(url, start, end) == DATA[start:end]
+        if end is not None:
+            into_used_memory = storage.read_range(url, start, end, lambda size: memoryview(bytearray(b"?" * size)))
+            assert bytes(into_used_memory) == DATA[start:end]
     with storage.open(url) as stream:
         assert stream.read(10) == DATA[:10]
         stream.seek(-100, io.SEEK_END)

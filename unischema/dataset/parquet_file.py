@@ -29,6 +29,8 @@ _FREE_GAP = 256
 _LARGEST_GAP = 1 << 20
 _HAS_PAGE_CHECKSUMS = "page_checksum_verification" in inspect.signature(pq.ParquetFile.__init__).parameters
 
+ReadRange = Callable[[int, int], bytes | memoryview]
+
 
 @dataclass(frozen=True)
 class Footer:
@@ -80,7 +82,7 @@ def open_parquet(source: Any, metadata: pq.FileMetaData | None = None, **options
 
 
 def read_fields(
-    read_range: Callable[[int, int], bytes],
+    read_range: ReadRange,
     footer: Footer,
     group: int,
     fields: Sequence[UnischemaField],
@@ -136,7 +138,7 @@ def _stored_name(name: str, columns: Mapping[str, ColumnIndex]) -> str | None:
 
 
 def _fetch(
-    read_range: Callable[[int, int], bytes], footer: Footer, group: int, names: list[str]
+    read_range: ReadRange, footer: Footer, group: int, names: list[str]
 ) -> tuple[_FetchedRanges, dict[str, memoryview]]:
     """Some columns' checked chunks: as a file, and by name."""
     indexes = [footer.columns[name] for name in names]
@@ -189,7 +191,7 @@ class _FetchedRanges:
 
     closed = False
 
-    def __init__(self, contents: dict[int, bytes], size: int) -> None:
+    def __init__(self, contents: dict[int, bytes | memoryview], size: int) -> None:
         self._contents = contents
         self._starts = sorted(contents)
         self._size = size

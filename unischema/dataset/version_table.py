@@ -14,6 +14,7 @@ from unischema.dataset.parquet_file import Footer, Footers, group_statistics, re
 from unischema.dataset.table import Statistics, Table, TableFile
 from unischema.dataset.targets import Target
 from unischema.errors import CorruptDatasetError
+from unischema.schema import recycling
 
 _INDEXES_AT_ONCE = 256
 
@@ -59,16 +60,20 @@ class VersionTable(Table):
             for part, index in zip(parts, self.folder.part_indexes(parts), strict=True):
                 yield from group_statistics(index.columns, part.rows, fields, part.partition)
 
-    def _read(self, part: Part, start: int, end: int) -> bytes:
-        return self.folder.at_part(part, lambda url: self.storage.read(url, start, end))
+    def _read(self, part: Part, start: int, end: int) -> bytes | memoryview:
+        return self.folder.at_part(part, lambda url: self.storage.read_range(url, start, end, _allocate))
 
     def _fetch_footer(self, file: int) -> Footer:
         part = self.manifest.parts[file]
         (index,) = self.folder.part_indexes([part])
-        footer = self._read(part, part.size - part.footer_size, part.size)
+        footer = bytes(self._read(part, part.size - part.footer_size, part.size))
         if checksum(footer) != index.footer_checksum:
             raise CorruptDatasetError(
                 "its footer doesn't match its checksum, so the file is damaged, cut short or replaced. "
                 "Restore it from a copy, or write the dataset again."
             )
         return Footer(pq.read_metadata(pa.BufferReader(footer)), index.columns, part.size)
+
+
+def _allocate(size: int) -> memoryview:
+    return recycling.allocate(size).data

@@ -20,6 +20,7 @@ from unischema.dataset.targets import Target
 from unischema.errors import UsageError
 from unischema.options import check_choice, check_count, check_keys
 from unischema.read.diagnostics import Diagnostics
+from unischema.schema.recycling import Recycler
 
 _GROUP_LOCKS = 251
 _POLICIES = ("none", "least-recently-stored", "least-recently-used")
@@ -118,11 +119,13 @@ class GroupReader:
         self._table, self._names, self._cache, self._diagnostics = table, names, cache, diagnostics
         # Reading ahead into the next epoch must find a group that is on its way into the cache.
         self._locks = [threading.Lock() for _ in range(_GROUP_LOCKS if cache else 0)]
+        self._recycler = Recycler(most_spares=None)  # a window's row groups all die at once
 
     def __call__(self, group: int, targets: Mapping[str, Target]) -> dict[str, pa.Array]:
         began = time.perf_counter()
         if self._cache is None:
-            columns = self._table.read_into(group, self._names, targets)
+            with self._recycler.in_use():
+                columns = self._table.read_into(group, self._names, targets)
         else:
             with self._locks[group % _GROUP_LOCKS]:
                 cached = self._cache.get(group)
@@ -132,3 +135,6 @@ class GroupReader:
                     self._cache.put(group, columns)
         self._diagnostics.add(row_groups_read=1, fetch_seconds=time.perf_counter() - began)
         return columns
+
+    def close(self) -> None:
+        self._recycler.close()

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from unischema.errors import UsageError
 from unischema.read.diagnostics import Diagnostics
 from unischema.storage import Storage
-from unischema.storage.backend import Backend
+from unischema.storage.backend import Allocate, Backend
 
 
 class ReaderStorage(Storage):
@@ -38,6 +38,11 @@ class ReaderStorage(Storage):
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
         data = super().read(url, start, end)
+        self.diagnostics.add(bytes_read=len(data))
+        return data
+
+    def read_range(self, url: str, start: int, end: int, allocate: Allocate) -> bytes | memoryview:
+        data = super().read_range(url, start, end, allocate)
         self.diagnostics.add(bytes_read=len(data))
         return data
 

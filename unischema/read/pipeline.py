@@ -145,6 +145,10 @@ class _Windows:
             if not self._start_next():
                 return
 
+    def close(self) -> None:
+        self._read.close()
+        self._recycler.close()
+
     def _start_next(self) -> bool:
         stretch = next(self._unplanned, None)
         if stretch is None:
@@ -214,6 +218,8 @@ class Pipeline:
     def close(self) -> None:
         self._runner.close(self._end_processes)
         self._end_processes()
+        if windows := self._windows:
+            windows.close()
         self._jobs, self._windows = iter(()), None
         self._queue = deque()
 

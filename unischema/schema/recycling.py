@@ -23,14 +23,16 @@ _CURRENT: ContextVar[Recycler | None] = ContextVar("recycler", default=None)
 def allocate(size: int) -> NDArray[np.uint8]:
     """Uninitialised bytes, from the recycler that this thread is using, if any."""
     recycler = _CURRENT.get()
-    return np.empty(size, np.uint8) if recycler is None or size < _SMALLEST_BYTES else recycler.allocate(size)
+    return np.empty(size, np.uint8) if recycler is None else recycler.allocate(size)
 
 
 class Recycler:
     """Its spare blocks die with it. Each step is one operation on a deque, so it needs no lock."""
 
-    def __init__(self) -> None:
-        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_SPARE_BLOCKS)
+    def __init__(self, most_spares: int | None = _SPARE_BLOCKS) -> None:
+        """With no limit, new memory pushes out as many spare bytes, so that spares don't raise the peak."""
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=most_spares)
+        self._bytes_to_drop = 0
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -41,6 +43,9 @@ class Recycler:
             _CURRENT.reset(token)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
+        if size < _SMALLEST_BYTES:
+            self._make_room(size)
+            return np.empty(size, np.uint8)
         with contextlib.suppress(IndexError):
             for _ in range(len(self._spare)):
                 block = self._spare.popleft()
@@ -48,10 +53,25 @@ class Recycler:
                     return np.asarray(_Loan(block, self._spare))[:size]
                 self._spare.append(block)
         # The slack lets a slightly larger request use the block later. Until then it is never touched.
-        return np.asarray(_Loan(np.empty(size + size // 8, np.uint8), self._spare))[:size]
+        with_slack = size + size // 8
+        self._make_room(with_slack)
+        return np.asarray(_Loan(np.empty(with_slack, np.uint8), self._spare))[:size]
 
     def drop_spares(self) -> None:
         self._spare.clear()
+
+    def close(self) -> None:
+        """Keep no spares from now on. A traceback can keep a recycler alive for long."""
+        self._spare = deque(maxlen=0)
+
+    def _make_room(self, size: int) -> None:
+        if self._spare.maxlen is None:
+            self._bytes_to_drop += size  # a race here only drops a spare sooner or later
+            try:
+                while self._bytes_to_drop > 0:
+                    self._bytes_to_drop -= len(self._spare.popleft())
+            except IndexError:
+                self._bytes_to_drop = 0
 
 
 class _Loan:

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -13,6 +13,9 @@ from unischema.storage import urls
 
 TEMPORARY_NAME = re.compile(r"\.unischema-[0-9a-f]+\.tmp")
 """What a file is called while it is written, and so what a killed writer may leave behind."""
+
+Allocate = Callable[[int], memoryview]
+"""It returns that many writable bytes."""
 
 
 class LastingStorageError(StorageError):
@@ -43,6 +46,10 @@ class Backend(ABC):
     @abstractmethod
     def read(self, url: str, start: int, end: int | None) -> bytes:
         """The bytes from `start` up to `end`, fewer only where the file ends."""
+
+    def read_range(self, url: str, start: int, end: int, allocate: Allocate) -> bytes | memoryview:
+        """`read`, into memory from `allocate` where the store can do that without a copy."""
+        return self.read(url, start, end)
 
     def read_unchanged(self, info: FileInfo, start: int, end: int) -> bytes:
         """`read`, which fails if the file is no longer the one that `info` describes."""

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from unischema.storage.backend import Backend, FileInfo, temporary_name
+from unischema.storage.backend import Allocate, Backend, FileInfo, temporary_name
 
 _WRITEBACK_BYTES = 4 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -37,6 +37,16 @@ class LocalBackend(Backend):
         finally:
             os.close(descriptor)
         return b"".join(pieces)
+
+    def read_range(self, url: str, start: int, end: int, allocate: Allocate) -> memoryview:
+        descriptor, filled = os.open(url, os.O_RDONLY), 0
+        try:
+            data = allocate(end - start)
+            while filled < len(data) and (count := os.preadv(descriptor, [data[filled:]], start + filled)):
+                filled += count
+        finally:
+            os.close(descriptor)
+        return data[:filled]
 
     def open(self, url: str) -> BinaryIO:
         return open(url, "rb", buffering=0)

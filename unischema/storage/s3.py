@@ -12,12 +12,13 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, BinaryIO, cast
 
 from unischema.errors import UsageError
 from unischema.options import check_choice, check_keys, require
 from unischema.storage import hadoop, urls
-from unischema.storage.backend import Backend, FileInfo, check_unchanged, temporary_name
+from unischema.storage.backend import Allocate, Backend, FileInfo, check_unchanged, temporary_name
 from unischema.storage.settings import HADOOP_S3, options_for
 
 PART_BYTES = 16 << 20
@@ -72,10 +73,18 @@ class S3Backend(Backend):
         raise refusal
 
     def read(self, url: str, start: int, end: int | None) -> bytes:
-        return self._read(url, start, end)[0]
+        reply = None if end is None else self._ranges.read(_key(url), start, end)
+        return bytes(reply.body) if reply else self._read(url, start, end)[0]
+
+    def read_range(self, url: str, start: int, end: int, allocate: Allocate) -> bytes | memoryview:
+        reply = self._ranges.read(_key(url), start, end, allocate)
+        return reply.body if reply else self._read(url, start, end)[0]
 
     def read_unchanged(self, info: FileInfo, start: int, end: int) -> bytes:
-        data, now = self._read(info.url, start, end)
+        if reply := self._ranges.read(_key(info.url), start, end):
+            data, now = bytes(reply.body), _info_in_headers(info.url, reply.headers)
+        else:
+            data, now = self._read(info.url, start, end)
         check_unchanged(info, now)
         return data
 
@@ -181,10 +190,10 @@ class S3Backend(Backend):
             raise
 
     def _read(self, url: str, start: int, end: int | None) -> tuple[bytes, FileInfo]:
+        """Through the client."""
         span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
         try:
-            reply = None if end is None else self._ranges.read(_key(url), start, end)
-            reply = reply or self.call("get_object", Key=_key(url), **span)
+            reply = self.call("get_object", Key=_key(url), **span)
         except OSError as error:
             if _code(error) != "InvalidRange":
                 raise
@@ -300,6 +309,13 @@ def _info(url: str, size: int, reply: Mapping[str, Any]) -> FileInfo:
     # Whole seconds, since a listing may be more exact than a HEAD.
     mtime = reply["LastModified"].timestamp() // 1 if "LastModified" in reply else None
     return FileInfo(url, size, mtime, reply.get("ETag", "").strip('"') or None)
+
+
+def _info_in_headers(url: str, headers: Mapping[str, str]) -> FileInfo:
+    reply: dict[str, Any] = {"ETag": headers.get("etag", "")}
+    with contextlib.suppress(KeyError, ValueError):
+        reply["LastModified"] = parsedate_to_datetime(headers["last-modified"])
+    return _info(url, int(headers["content-range"].rpartition("/")[2]), reply)
 
 
 def _time(text: Any) -> datetime:

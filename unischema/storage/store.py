@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from unischema.errors import NotFoundError, StorageError, UnischemaError, UsageError
 from unischema.storage import urls
-from unischema.storage.backend import Backend, FileInfo, LastingStorageError
+from unischema.storage.backend import Allocate, Backend, FileInfo, LastingStorageError
 from unischema.storage.commands import handlers_in_force
 from unischema.storage.raw import GuardedReader, GuardedWriter, RangedReader
 from unischema.storage.schemes import backend_for
@@ -62,6 +62,12 @@ class Storage:
         if end is not None and end <= start:
             return b""
         return self._retried("read", url, lambda backend: backend.read(url, start, end))
+
+    def read_range(self, url: str, start: int, end: int, allocate: Allocate) -> bytes | memoryview:
+        """`read`, into memory from `allocate` where the store can do that without a copy."""
+        if end <= start:
+            return b""
+        return self._retried("read", url, lambda backend: backend.read_range(url, start, end, allocate))
 
     def open(self, url: str) -> BinaryIO:
         """A buffered stream, seekable wherever the store allows."""

@@ -17,6 +17,7 @@ class WebServer(http.server.ThreadingHTTPServer):
     ranges = True
     largest_range = None
     framing = "length"  # or "chunked", or "close"
+    keep_alive = False  # or "falsely", to hang up without saying so
     cut_after = None  # hang up after this many bytes of a body
     authorization = None  # the header that a request must carry
 
@@ -85,7 +86,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, headers=None, body=b""):
         self.send_response(status)
-        for name, value in {**(headers or {}), "Connection": "close"}.items():
+        for name, value in {
+            **(headers or {}),
+            "Connection": "keep-alive" if self.server.keep_alive else "close",
+        }.items():
             self.send_header(name, value)
         if self.server.framing == "length":
             self.send_header("Content-Length", len(body))
@@ -94,6 +98,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             body = (b"%x\r\n%s\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n"
         self.end_headers()
         self.wfile.write(body[: self.server.cut_after])
+        self.close_connection = self.server.keep_alive is not True or self.server.cut_after is not None
 
     def log_message(self, *_):
         pass
