@@ -82,7 +82,7 @@ class Rounds:
         runs = {}
         for entry in case.entries:
             # An entry that several cases share runs once a round.
-            key = repr(dataclasses.replace(entry, label=""))
+            key = repr(dataclasses.replace(entry, label="" if entry.shared else case.name))
             runs[entry.label] = self._runs.setdefault(key, [])
             if self._rounds.get(key, 0) < round_number:
                 self._rounds[key] = round_number

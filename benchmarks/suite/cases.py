@@ -23,6 +23,8 @@ class Entry:
     one_core: bool = False
     kernels: bool = True
     s3_delay: float | None = None
+    shared: bool = True
+    """Whether another case's run of the same work may stand in for it. That run can be minutes away."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ CASES = [
     Case(
         "photos-s3",
         "Photos from MinIO, 30 ms added to each request",
-        [ours("to_numpy", "photos", s3_delay=0.03), ours("to_numpy", "photos", "local disk")],
+        [ours("to_numpy", "photos", s3_delay=0.03), ours("to_numpy", "photos", "local disk", shared=False)],
         Goal("local disk", 0.8, 0.95),
     ),
     Case(

@@ -45,7 +45,7 @@ def _goal_row(case: Case, runs: Runs) -> list[str]:
         ours, other = medians[case.entries[0].label], medians[goal.against]
         result, compared = ours / other, f"{goal.against}, {_number(other)}"
         must, aim = result >= goal.must, result >= goal.aim
-        shown = [f"{v:.0%}" if goal.must < 1 else f"{_number(v)}x" for v in (result, goal.must, goal.aim)]
+        shown = [f"{_number(100 * v)}%" if goal.must < 1 else f"{_number(v)}x" for v in (result, goal.must, goal.aim)]
     return [case.title, f"{_number(ours)} {case.unit}", compared, *shown, "aim" if aim else "must" if must else "no"]
 
 

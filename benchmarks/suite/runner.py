@@ -68,12 +68,12 @@ class Runner(contextlib.ExitStack):
         if entry.function == "megabytes_on_disk":
             return megabytes_on_disk(self._work(entry, self.folder))
         options = {**entry.options, **setting}
-        _warm_disk_cache(self._stored(entry))
         with contextlib.ExitStack() as stack:
             if entry.s3_delay is not None:
                 proxy = stack.enter_context(CountingProxy(self._minio.port, delay=entry.s3_delay))
                 options["url"] = self._uploaded(self._stored(entry))
                 options["storage_options"] = self._minio.options | {"endpoint_url": proxy.endpoint}
+            _warm_disk_cache(self._stored(entry) if entry.s3_delay is None else self._minio_folder)
             return self._call(_module(entry), entry.function, _environment(entry), entry, options)
 
     def _inputs(self, entry: Entry) -> Path:
@@ -127,9 +127,12 @@ class Runner(contextlib.ExitStack):
             return json.loads((scratch / "figures.json").read_text())
 
     @functools.cached_property
+    def _minio_folder(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.folder, prefix="minio-")))
+
+    @functools.cached_property
     def _minio(self) -> s3.S3Server:
-        folder = self.enter_context(tempfile.TemporaryDirectory(dir=self.folder, prefix="minio-"))
-        return self.enter_context(s3.minio_server(folder))
+        return self.enter_context(s3.minio_server(self._minio_folder))
 
     def _uploaded(self, folder: Path) -> str:
         if folder not in self._uploads:
@@ -168,7 +171,7 @@ def _variables(python: Path, scratch: Path) -> dict[str, str]:
 def _warm_disk_cache(folder: Path) -> None:
     os.sync()  # Or an earlier contender's writes would be flushed on this one's time.
     for file in filter(Path.is_file, folder.rglob("*")):
-        with file.open("rb", buffering=0) as stream:
+        with contextlib.suppress(FileNotFoundError), file.open("rb", buffering=0) as stream:  # MinIO's come and go
             while stream.read(1 << 20):
                 pass
 
