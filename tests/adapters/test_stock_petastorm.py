@@ -12,6 +12,7 @@ from tests.support import shards
 from tests.support.datasets import write_dataset
 from tests.support.legacy import assert_every_value, every_field, every_row
 from tests.support.mnist import SLICE, idx_array
+from tests.support.noise import noise, write_noise
 from unischema import Unischema, UnischemaField, codecs
 from unischema.adapters import petastorm as ours
 from unischema.maintain import adopt
@@ -55,6 +56,12 @@ def test_it_reads_our_mnist(tmp_path):
     rows, (images, digits) = sorted(stock_rows(tmp_path / "test"), key=lambda row: row.idx), idx_array(SLICE, "test")
     assert np.array_equal([row.image for row in rows], images)
     assert np.array_equal([row.digit for row in rows], digits)
+
+
+def test_it_reads_padded_row_groups(tmp_path):
+    write_noise(tmp_path)
+    rows = sorted(stock_rows(tmp_path), key=lambda row: row.id)
+    assert np.array_equal([row.image for row in rows], noise())
 
 
 def test_it_reads_our_tar_dataset_after_an_append_and_an_overwrite(tmp_path):

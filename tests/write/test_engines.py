@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.datasets import RowsSource, stored_columns, write_dataset
 from tests.support.mnist import SLICE, idx_array
+from tests.support.noise import write_noise
 from unischema import Unischema, UnischemaField, materialize
 from unischema.errors import DataError, UsageError, WorkerError
 from unischema.sources import MnistSource
@@ -98,6 +99,11 @@ def test_other_engines_see_exactly_the_latest_version(tmp_path, read_folder):
     images, labels = idx_array(SLICE, "test")
     assert [row["digit"] for row in rows] == labels.tolist()
     assert b"".join(row["image"][-784:] for row in rows) == images.tobytes()
+
+
+def test_other_engines_read_padded_row_groups(tmp_path, read_folder):
+    rows = write_noise(tmp_path)
+    assert sorted(read_folder(tmp_path), key=lambda row: row["id"]) == rows
 
 
 def test_other_engines_read_every_scalar_type(tmp_path, read_folder):

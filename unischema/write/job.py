@@ -59,6 +59,10 @@ class Output:
         default = max(IMAGE_ROW_GROUP_MB if has_images else DEFAULT_ROW_GROUP_MB, min(len(schema.fields) / 16, 16))
         return math.ceil((self.row_group_mb or default) * 2**20)
 
+    def aligns_row_groups(self, schema: Unischema) -> bool:
+        """Images aren't compressed again, so their stored size can be foreseen. A size that was asked for is kept."""
+        return self.row_group_mb is None and self.row_group_bytes(schema) == IMAGE_ROW_GROUP_MB << 20
+
 
 @dataclass(frozen=True)
 class RejectBudget:

@@ -22,11 +22,10 @@ from unischema.schema.image_codec import CompressedImageCodec
 from unischema.schema.list_codec import ListCodec
 from unischema.schema.ndarray_codec import CompressedNdarrayCodec, NdarrayCodec
 from unischema.schema.scalar_codec import ScalarCodec
-from unischema.write.encode import row_sizes
 from unischema.write.job import Output
 from unischema.write.receipts import Receipt, StagingArea
+from unischema.write.row_groups import Padding, row_groups
 
-_MOST_ROWS = 1 << 24
 _PAGE_BYTES = 384 << 10
 PART_BYTES = 512 << 20
 PART_ROW_GROUPS = 2000
@@ -43,13 +42,14 @@ class PartWriter:
     def write(self, batches: Iterable[pa.RecordBatch], receipt: Receipt) -> None:
         """Write all the rows, and note the parts and their class counts in the receipt."""
         counts: dict[str, Counter[str]] = {name: Counter() for name in self.class_fields}
-        groups = row_groups(
-            self._counted(batches, counts), self.output.row_group_bytes(self.schema), self.output.row_group_rows
-        )
+        size, aligned = self.output.row_group_bytes(self.schema), self.output.aligns_row_groups(self.schema)
+        groups = row_groups(self._counted(batches, counts), size, self.output.row_group_rows, aligned)
         for first in groups:
             serial = f"{receipt.attempt}{len(receipt.parts):04x}"
             path = f"part-{self.staging.job_id}-{receipt.number:05d}-{serial}.parquet"
-            part, index = self._write_part(path, itertools.chain([first], groups))
+            padding = Padding()
+            part, index = self._write_part(path, itertools.chain([first], groups), padding)
+            padding.check(index)
             receipt.parts.append((part, index.to_bytes().decode()))
         receipt.class_counts = {name: dict(counter) for name, counter in counts.items()}
 
@@ -64,31 +64,39 @@ class PartWriter:
                 counter.update(dict(zip(map(str, ids.tolist()), times.tolist(), strict=True)))
             yield batch
 
-    def _write_part(self, path: str, groups: Iterator[pa.Table]) -> tuple[Part, PartIndex]:
+    def _write_part(self, path: str, groups: Iterator[pa.Table], padding: Padding) -> tuple[Part, PartIndex]:
         storage, url = self.staging.folder.storage, self.staging.folder.staged_url(path)
         assert url is not None
         if not storage.backend(url).remote:
             with storage.create(url) as file:
-                self._fill(file, groups)
+                self._fill(file, groups, padding)
             with storage.open(url) as file:
                 return describe_part(file, path)
         # Chunk offsets are known only once the file is complete; a local copy spares reading it back.
         with _local_faults(), tempfile.TemporaryFile(prefix="unischema-") as spool:
-            self._fill(spool, groups)
+            self._fill(spool, groups, padding)
             spool.seek(0)
             with storage.create(url) as file:
                 shutil.copyfileobj(spool, file, 8 << 20)
             return describe_part(spool, path)
 
-    def _fill(self, file: BinaryIO, groups: Iterator[pa.Table]) -> None:
-        writer = pq.ParquetWriter(file, self.schema.as_arrow_schema(), **parquet_options(self.schema))
+    def _fill(self, file: BinaryIO, groups: Iterator[pa.Table], padding: Padding) -> None:
+        sink = pa.PythonFile(file, "w")
+        writer = pq.ParquetWriter(sink, self.schema.as_arrow_schema(), **parquet_options(self.schema))
+        aligned = self.output.aligns_row_groups(self.schema)
+
+        def write(group: pa.Table) -> None:
+            if aligned:
+                padding.before_group(sink)
+            writer.write_table(group, row_group_size=len(group))
+
         try:
             # One group is compressed and written, outside the GIL, while the next is read and encoded.
             with ThreadPoolExecutor(1) as behind:
-                writing, size = behind.submit(int), 0
+                writing, size = behind.submit(lambda: None), 0
                 for group in itertools.islice(groups, PART_ROW_GROUPS):
                     writing.result()
-                    writing = behind.submit(writer.write_table, group, row_group_size=len(group))
+                    writing = behind.submit(write, group)
                     if (size := size + group.nbytes) >= PART_BYTES:
                         break
                 writing.result()
@@ -110,28 +118,6 @@ def _local_faults() -> Iterator[None]:
         raise StorageError(
             f"Can't write a part to {tempfile.gettempdir()} ({error}). Free some space there, or set TMPDIR."
         ) from None
-
-
-def row_groups(batches: Iterable[pa.RecordBatch], max_bytes: int, max_rows: int | None) -> Iterator[pa.Table]:
-    """Regroup rows. A group ends with the row that fills it, wherever the batches happen to end."""
-    pending: list[pa.RecordBatch] = []
-    held_bytes = held_rows = 0
-    for batch in batches:
-        ends = np.concatenate([[0], np.cumsum(row_sizes(batch.columns))])
-        start = 0
-        while start < len(batch):
-            room = min(max_rows or _MOST_ROWS, _MOST_ROWS) - held_rows
-            full_at = min(int(np.searchsorted(ends, ends[start] + max_bytes - held_bytes)), start + room)
-            stop = min(full_at, len(batch))
-            pending.append(batch.slice(start, stop - start))
-            held_bytes += int(ends[stop] - ends[start])
-            held_rows += stop - start
-            start = stop
-            if stop == full_at:
-                yield pa.Table.from_batches(pending)
-                pending, held_bytes, held_rows = [], 0, 0
-    if pending:
-        yield pa.Table.from_batches(pending)
 
 
 def parquet_options(schema: Unischema) -> dict[str, Any]:

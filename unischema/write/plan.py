@@ -195,7 +195,8 @@ def job_id(plan: Plan, job: Job) -> str:
     known = all(file.etag or file.mtime is not None for each in plan.inputs for file in each.files)
     salt = "" if job.source.repeatable and known else new_attempt()
     output = job.output
-    layout = (output.row_group_bytes(plan.schema), output.row_group_rows, output.shuffle_seed, output.max_row_bytes)
+    groups = (output.row_group_bytes(plan.schema), output.row_group_rows, output.aligns_row_groups(plan.schema))
+    layout = (*groups, output.shuffle_seed, output.max_row_bytes)
     whole = hashlib.sha256(
         json.dumps([parent, plan.operation, plan.fingerprint, classes, layout, salt], sort_keys=True).encode()
     )
