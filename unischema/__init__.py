@@ -1,9 +1,9 @@
 """Parquet training datasets under a declared schema. Names load on first use, so the import stays light."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unischema._version import __version__ as __version__
+from unischema.lazy import lazy_exports
 
 if TYPE_CHECKING:  # for editors and type checkers
     from unischema.adapters.tensorflow import make_dataset as make_dataset
@@ -57,13 +57,7 @@ _SUBMODULES = ("codecs", "errors", "maintain", "predicates", "sources", "tar")
 __all__ = sorted(name for name in _EXPORTS if name != "open")
 
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(_EXPORTS[name]), name)
-    return value
+__getattr__ = lazy_exports(__name__, _EXPORTS | {name: f"{__name__}.{name}" for name in _SUBMODULES})
 
 
 def __dir__() -> list[str]:

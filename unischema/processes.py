@@ -9,6 +9,7 @@ so nothing is left behind however either side ends.
 
 import contextlib
 import functools
+import gc
 import mmap
 import os
 import pickle
@@ -24,7 +25,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unischema.threads import start_daemon
+from unischema.threads import map_in_threads, start_daemon
 
 Allocate = Callable[[tuple[int], type[np.uint8]], NDArray[np.uint8]]
 """Like `np.empty`: gives the memory for an array that arrives."""
@@ -78,15 +79,21 @@ class ProcessPool:
 
     def kill(self) -> None:
         """End all workers at once. Running and later calls raise WorkerDied."""
+        self.kill_busy()
+        self.end_idle(0)
+
+    def kill_busy(self) -> None:
+        """The same, but idle workers are left to `end_idle`, so that they can exit cleanly."""
         self._killed = True
         for worker in list(self._busy):  # its caller sees the death, and cleans up
             worker.process.kill()
-        self.end_idle(0)
 
     def end_idle(self, grace_seconds: float = _EXIT_SECONDS) -> None:
+        idle = []
         with contextlib.suppress(IndexError):
             while True:
-                self._idle.pop().end(grace_seconds)
+                idle.append(self._idle.pop())
+        map_in_threads(lambda worker: worker.end(grace_seconds), idle, len(idle) if grace_seconds else 1)
 
 
 def serve(answer: Callable[..., Any], allocate: Allocate = np.empty) -> None:
@@ -100,6 +107,7 @@ def serve(answer: Callable[..., Any], allocate: Allocate = np.empty) -> None:
             reply = answer(task, *arguments)
             sys.stdout.flush()  # an idle worker may be killed, which would lose what a transform printed
             channel.send(reply)
+    gc.freeze()  # which spares the exit a last collection
 
 
 def _exit_without(parent: int) -> None:

@@ -56,9 +56,7 @@ def _digits(work: Work) -> None:
 
 
 def _photos(work: Work) -> None:
-    package = metadata.distribution("scikit-image")
-    originals = [Image.open(package.locate_file(f"skimage/data/{name}")).convert("RGB") for name in _PHOTOS]
-    files = _files(work.name, originals, random.Random(0))
+    files = photo_files(work.name)
     if work.name == "large":  # each takes a second to make
         files = itertools.cycle(itertools.islice(files, 12))
     (work.inputs / "warm-up").mkdir()
@@ -72,7 +70,9 @@ def _photos(work: Work) -> None:
                 raw.add_member(archive, f"{row:07d}.cls", b"%d" % (row * CLASSES // work.rows))
 
 
-def _files(name: str, originals: list[Image.Image], draw: random.Random) -> Iterator[bytes]:
+def photo_files(name: str) -> Iterator[bytes]:
+    package, draw = metadata.distribution("scikit-image"), random.Random(0)
+    originals = [Image.open(package.locate_file(f"skimage/data/{each}")).convert("RGB") for each in _PHOTOS]
     grain = np.random.default_rng(0).normal(0, _GRAIN.get(name, 0), (4096, 4096, 1)).round().astype(np.int16)
     while True:
         file = io.BytesIO()

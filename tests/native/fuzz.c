@@ -72,9 +72,11 @@ static Pixels any_canvas(size_t channels) {
 
 static void as_jpeg(Bytes file) {
     Frame frame;
-    size_t size;
-    uint8_t *room = malloc(file.size / BYTES_PER_SEEK_BYTE);
-    if (!jpeg_check(file, room, &size)) size = 0;
+    uint8_t *room = malloc(file.size / BYTES_PER_SEEK_BYTE), *other_room = malloc(file.size / BYTES_PER_SEEK_BYTE);
+    Check checks[2] = {{.file = file, .points = room}, {.file = file, .points = other_room}};
+    jpegs_check(checks, 1 + file.size % 2);
+    free(other_room);
+    size_t size = checks->points_size;
     uint8_t *points = copy_of(room, size);
     if (read_frame(file, &frame) && frame.height * frame.width < 1 << 20) {
         decode_region(file, (Bytes){points, size}, &frame);

@@ -51,7 +51,7 @@ def random_placement(random, size):
 )
 def test_a_crop_is_the_same_without_kernels_and_with_seek_points(kernels, size, sampling, layout, grain, seed):
     data, random = jpeg_file(*size, sampling, 90, grain, seed, **layout), np.random.default_rng(seed)
-    points = kernels.check_jpeg(data)
+    points = kernels.check_jpegs([data])[0]
     assert len(points) <= len(data) / 40
     for _ in range(6):
         place = random_placement(random, size)
@@ -68,7 +68,7 @@ def test_a_crop_is_within_one_level_of_pillows_at_the_same_scale(kernels, sampli
     image.draft(None, (301 // reduction, 203 // reduction))
     for size in [(192 // reduction, 250 // reduction), (110 // reduction, 160 // reduction)]:
         expected = image.resize(size[::-1], Image.Resampling.BILINEAR, [edge / reduction for edge in window])
-        pixels = placed(kernels, data, Placement((203, 301), window, size, size, True), kernels.check_jpeg(data))
+        pixels = placed(kernels, data, Placement((203, 301), window, size, size, True), kernels.check_jpegs([data])[0])
         assert distance(pixels[:, ::-1], np.atleast_3d(expected)) <= 1
 
 
@@ -128,7 +128,7 @@ def crc32c(data):
 @pytest.fixture(scope="module")
 def indexed(kernels):
     data = jpeg_file(96, 128, "4:4:4", 95)
-    return data, kernels.check_jpeg(data), Placement((96, 128), Rectangle(70, 50, 120, 90), (40, 50), (40, 50))
+    return data, kernels.check_jpegs([data])[0], Placement((96, 128), Rectangle(70, 50, 120, 90), (40, 50), (40, 50))
 
 
 def test_seek_points_are_stored_as_documented_and_are_what_the_decoder_follows(kernels, indexed):
@@ -145,7 +145,7 @@ def test_seek_points_are_stored_as_documented_and_are_what_the_decoder_follows(k
 def test_damaged_seek_points_or_another_files_are_not_followed(kernels, indexed):
     data, points, place = indexed
     flipped = [points[:at] + bytes([points[at] ^ 1 << at % 8]) + points[at + 1 :] for at in range(len(points))]
-    others = kernels.check_jpeg(jpeg_file(96, 128, "4:4:4", 95, seed=1))
+    others = kernels.check_jpegs([jpeg_file(96, 128, "4:4:4", 95, seed=1)])[0]
     expected = np.asarray(opened(data))[50:90, 70:120]
     for wrong in [*flipped, points[:-8], points + points[-8:], points[:5], others]:
         np.testing.assert_array_equal(placed(kernels, data, place, wrong), expected)

@@ -37,7 +37,7 @@ files = st.builds(
 @given(files)
 def test_pixels_are_pillows(kernels, data):
     expected = pillows(data)
-    assert kernels.check_jpeg(data) is not None
+    assert kernels.check_jpegs([data])[0] is not None
     np.testing.assert_array_equal(whole(kernels, data, expected.shape), expected)
 
 
@@ -53,7 +53,7 @@ def test_whatever_it_takes_libjpeg_turbo_takes_without_a_warning_and_decodes_ali
     taken = declined = 0
     for data in damaged_copies(small_files(), 20_000):
         decoded = [pixels for depth in (1, 3) if (pixels := whole(kernels, data, (19, 37, depth))) is not None]
-        if kernels.check_jpeg(data) is None:
+        if kernels.check_jpegs([data])[0] is None:
             declined += 1
             assert not decoded
             continue
@@ -77,8 +77,8 @@ def test_a_header_that_it_reads_is_the_one_read_without_it(kernels, monkeypatch)
 def test_a_file_cut_anywhere_is_declined(kernels):
     data = jpeg_file(24, 40, restart_marker_blocks=2)
     for end in range(len(data)):
-        assert kernels.check_jpeg(data[:end]) is None
-        assert kernels.check_jpeg(data[:end] + b"\xff\xd9") is None or end >= len(data) - 2
+        assert kernels.check_jpegs([data[:end]])[0] is None
+        assert kernels.check_jpegs([data[:end] + b"\xff\xd9"])[0] is None or end >= len(data) - 2
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_file_cut_anywhere_is_declined(kernels):
     ids=["progressive", "rgb", "cmyk", "png"],
 )
 def test_other_kinds_are_declined(kernels, data):
-    assert kernels.check_jpeg(data) is None
+    assert kernels.check_jpegs([data])[0] is None
     assert whole(kernels, data, (48, 64, 3)) is None
 
 

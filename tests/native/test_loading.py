@@ -51,7 +51,7 @@ def test_datasets_and_pixels_are_the_same_without_the_kernels(kernels, tmp_path_
 def from_archive(files, folder):
     program = (
         "from unischema.native import loading; found = loading.kernels(); "
-        "print(loading.__file__, found and bool(found.check_jpeg(b'')), loading.shortfall(), sep='\\n')"
+        "print(loading.__file__, found and bool(found.check_jpegs([b''])[0]), loading.shortfall(), sep='\\n')"
     )
     origin, *outcome = run(program, cwd=folder, PYTHONPATH=str(user_code.write_archive(files, folder)))
     assert ".zip/" in origin

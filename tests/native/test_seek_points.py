@@ -60,7 +60,7 @@ def given_to_decoder(monkeypatch):
 
 
 def assert_each_came_with_its_points(kernels, given):
-    assert given == {data or b"": kernels.check_jpeg(data or b"") or b"" for data in FILES}
+    assert given == {data or b"": kernels.check_jpegs([data or b""])[0] or b"" for data in FILES}
     assert sum(map(bool, given.values())) == 37
 
 
@@ -99,8 +99,8 @@ def test_every_way_of_writing_stores_them(kernels, photos, given_to_decoder, tmp
 
 
 def test_the_writer_reads_a_file_once_and_the_index_stays_small(kernels, tmp_path, monkeypatch):
-    checked, check = [], kernels.check_jpeg
-    monkeypatch.setattr(kernels, "check_jpeg", lambda data: checked.append(bytes(data)) or check(data))
+    checked, check = [], kernels.check_jpegs
+    monkeypatch.setattr(kernels, "check_jpegs", lambda files: checked.extend(map(bytes, files)) or check(files))
     write(tmp_path, rows_per_part=100)
     assert [checked.count(data) for data in FILES[:37]] == [1] * 37
     (index,) = tmp_path.glob("_index/*.rows")

@@ -12,6 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
+from unischema.engines.progress import human_bytes as human_bytes
+from unischema.engines.progress import shown_every
 from unischema.errors import UnischemaError, as_message, printable
 
 Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's path or URL.", show_default=False)]
@@ -104,23 +106,16 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "tasks", progress.TimeElapsedColumn())
+    columns = (progress.BarColumn(), "{task.description}", progress.TimeElapsedColumn())
     with progress.Progress(label, *columns, console=Console(stderr=True), refresh_per_second=4) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda done: bar.update(task, completed=done)
-        bar.update(task, completed=total)
+        task = bar.add_task("", total=1)
+        with shown_every(1, total, lambda share, text: bar.update(task, completed=share, description=text)) as report:
+            yield report
+        bar.update(task, completed=1, description=f"{total} of {total} tasks done")
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
-
-
-def human_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.95:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
 
 
 def print_table(rows: Sequence[Sequence[Any]], indent: str = "") -> None:

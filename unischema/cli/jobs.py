@@ -76,7 +76,7 @@ def materialize(
         if dry_run and not (engine == "spark" and needs_spark):
             options = EngineOptions("local", workers=1)
         report.storage = Storage(job.storage_options)
-        with open_engine(options, job.places, job.storage_options) as (runner, report.storage):
+        with open_engine(options, job.places, job.storage_options, job.runs_user_code) as (runner, report.storage):
             if dry_run:
                 report.finish(try_out(job, report.storage, runner))
             else:

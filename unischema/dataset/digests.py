@@ -75,6 +75,13 @@ def mix_in_place(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return words
 
 
+def splitmix(states: np.uint64 | NDArray[np.uint64], steps: NDArray[Any]) -> NDArray[np.uint64]:
+    """SplitMix64's output some steps on from a state. It also decides the order that `shuffle_seed` writes."""
+    mixed: NDArray[np.uint64] = steps.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed += states
+    return mix_in_place(mixed)
+
+
 def _as_words(column: pa.Array) -> Digests | None:
     """A copy of the numbers in 64 bits, so their width doesn't count. All NaNs are one value, as are both zeros."""
     kind = column.type

@@ -13,12 +13,14 @@ from unischema.errors import UnischemaError, UsageError
 
 def pack(value: Any) -> bytes:
     try:
-        return zlib.compress(cloudpickle.dumps(value), 1)
+        data = cloudpickle.dumps(value)
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
             f"The job can't be sent to its workers ({error}). Let the transform open files, locks and "
             "connections itself, and not hold them."
         ) from None
+    # A list of files shrinks tenfold. What is much larger is rows, for which compressing takes longer than sending.
+    return zlib.compress(data, 1 if len(data) < 4 << 20 else 0)
 
 
 def unpack(data: bytes) -> Any:

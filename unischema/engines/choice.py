@@ -37,12 +37,12 @@ class EngineOptions:
 
 @contextlib.contextmanager
 def open_engine(
-    options: EngineOptions, places: Sequence[str], storage_options: Mapping[str, Any]
+    options: EngineOptions, places: Sequence[str], storage_options: Mapping[str, Any], runs_user_code: bool = True
 ) -> Iterator[tuple[Engine, Storage]]:
     """`places` are the job's URLs, the output first."""
     check_outlasts_driver(places[0])
     if options.name == "local":
-        with contextlib.closing(LocalEngine(options.workers, options.progress)) as local:
+        with contextlib.closing(LocalEngine(options.workers, options.progress, isolated=runs_user_code)) as local:
             yield local, ArchiveStorage(Storage(storage_options))
         return
     with contextlib.closing(SparkEngine(options.session, options.progress, places)) as spark:

@@ -1,11 +1,13 @@
 """The local engine: the same tasks in a pool of Python processes, without Java."""
 
-import contextlib
-import queue
+import functools
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from unischema.engines.base import Report
 from unischema.engines.calls import attempt, pack, unpack
 from unischema.engines.progress import Progress
 from unischema.errors import UsageError, WorkerError
@@ -17,12 +19,20 @@ from unischema.threads import start_daemon
 T = TypeVar("T")
 R = TypeVar("R")
 
+_NO_ITEM = object()
+"""A call with this only loads the task's code."""
+
 
 class LocalEngine:
-    def __init__(self, workers: int | None, progress: Progress) -> None:
+    def __init__(self, workers: int | None, progress: Progress, *, isolated: bool = True) -> None:
+        """Unless tasks are `isolated`, this process is one of the workers, so a short job waits for none to start.
+
+        The user's own code is isolated, so that its crash can be reported.
+        """
         self._size = workers or usable_cores()
-        self._progress = progress
+        self._progress, self._isolated = progress, isolated
         self._pool = _new_pool()
+        self._feeders: list[threading.Thread] = []
 
     @property
     def spark(self) -> NoReturn:
@@ -31,57 +41,76 @@ class LocalEngine:
     def map(self, task: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
         if not items:
             return []
+        workers = min(self._size, len(items))
+        children = workers if self._isolated and workers > 1 else workers - 1
         with self._progress(label, len(items)) as report:
-            if min(self._size, len(items)) > 1:
-                return self._map_in_processes(pack(task), items, report)
-            results = []
-            for item in items:
-                results.append(task(item))
-                report(len(results))
-            return results
+            return self._map(task, items, children, children < workers, report)
 
-    def _map_in_processes(self, task: bytes, items: Sequence[Any], report: Callable[[int], None]) -> list[Any]:
-        pool, waiting = self._pool, deque(enumerate(items))
-        finished: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
-
-        def feed_a_worker() -> None:
-            with contextlib.suppress(IndexError):
-                while True:
-                    number, item = waiting.popleft()
-                    finished.put((number, _result_or_error(pool, task, item)))
-
-        feeders = [start_daemon(feed_a_worker, "task") for _ in range(min(self._size, len(items)))]
+    def _map(
+        self, task: Callable[[Any], Any], items: Sequence[Any], children: int, works_too: bool, report: Report
+    ) -> list[Any]:
+        pool, waiting, packed = self._pool, deque(enumerate(items)), pack(task) if children else b""
         results: dict[int, Any] = {}
+        errors: list[Exception] = []
+        changed = threading.Condition()
+
+        def work_through(run: Callable[[Any], Any]) -> None:
+            while not errors and (work := _next_of(waiting)):
+                result = run(work[1])
+                with changed:
+                    if isinstance(result, Exception):
+                        errors.append(result)
+                    else:
+                        results[work[0]] = result
+                        report(len(results))
+                    changed.notify()
+
+        def feed_a_child() -> None:
+            if works_too:  # a child takes no task until it is ready, as this process may finish them all first
+                _result_or_error(pool, packed, _NO_ITEM)
+            work_through(functools.partial(_result_or_error, pool, packed))
+
+        feeders = [start_daemon(feed_a_child, "task") for _ in range(children)]
         try:
-            while len(results) < len(items):
-                number, result = finished.get()
-                if isinstance(result, Exception):
-                    raise result
-                results[number] = result
-                report(len(results))
+            if works_too:
+                work_through(task)
+            with changed:
+                changed.wait_for(lambda: errors or len(results) == len(items))
+            if errors:
+                raise errors[0]
         except BaseException:
             waiting.clear()
             pool.kill()
             self._pool = _new_pool()
-            raise
-        finally:
             for feeder in feeders:
                 feeder.join()
-            if pool is not self._pool:
-                pool.end_idle(0)  # a call may have returned its worker during the kill
+            pool.end_idle(0)  # a call may have returned its worker during the kill
+            raise
+        self._feeders += feeders
         return [results[number] for number in range(len(items))]
 
     def close(self) -> None:
+        self._pool.kill_busy()  # those that are still starting
+        for feeder in self._feeders:
+            feeder.join()
         self._pool.end_idle()
 
 
+def _next_of(waiting: deque[T]) -> T | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
 def _new_pool() -> ProcessPool:
-    return ProcessPool(_worker_main, stdout=2)  # a transform's prints go to stderr, as stdout is for results
+    # A transform's prints go to stderr, as stdout is for results. Each core has a worker, so BLAS needs no threads.
+    return ProcessPool(_worker_main, stdout=2, env={"OMP_NUM_THREADS": "1", **os.environ})
 
 
 def _result_or_error(pool: ProcessPool, task: bytes, item: Any) -> Any:
     try:
-        return pool.call(task, pack(item))
+        return pool.call(task, b"" if item is _NO_ITEM else pack(item))
     except WorkerDied as death:
         return WorkerError(
             f"A worker process died (exit code {death.exit_code}), perhaps out of memory. Finished "
@@ -92,5 +121,8 @@ def _result_or_error(pool: ProcessPool, task: bytes, item: Any) -> Any:
 
 
 def _worker_main() -> None:
+    def run(task: Callable[[Any], Any], item: bytes) -> Any:
+        return task(unpack(item)) if item else None
+
     work_for("the parent's job")
-    serve(lambda task, item: attempt(lambda: unpack(task)(unpack(item))))
+    serve(lambda task, item: attempt(lambda: run(unpack(task), item)))

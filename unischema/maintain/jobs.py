@@ -88,5 +88,5 @@ def materialize(
     engine_options = EngineOptions(engine, spark, workers)
     with as_source(source, declared) as opened:
         job = Job(opened, declared, output, budget, storage_options or {})
-        with open_engine(engine_options, job.places, job.storage_options) as (runner, storage):
+        with open_engine(engine_options, job.places, job.storage_options, job.runs_user_code) as (runner, storage):
             return FollowingJobRun(job, storage, runner).run()

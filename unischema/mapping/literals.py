@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from unischema.mapping import times
 from unischema.schema import columns
 from unischema.schema.casts.numbers import cast_numerals
-from unischema.schema.casts.results import Cast, CastFunction, choose, nulls, refusal
+from unischema.schema.casts.results import Cast, CastFunction, around_nulls, choose, refusal
 from unischema.schema.casts.scalars import cast_alike
 from unischema.schema.casts.target import Target
 from unischema.text.numbers import number_pattern
@@ -31,26 +31,48 @@ def cast_text(text: pa.Array, target: Target, decimal: str | None = None, time_f
 
     def cast(words: pa.Array) -> Cast:
         if target.type_name == "bool":
-            return choose(
-                words, _is_among(words, _TRUE + _FALSE), refuse, lambda w: cast_alike(_is_among(w, _TRUE), target)
-            )
+            found = pc.index_in(pc.ascii_lower(words), value_set=columns.text_column(_TRUE + _FALSE))
+            is_known = ~columns.null_mask(found)
+            truths = (columns.to_numpy(found) < len(_TRUE))[is_known]
+            return choose(words, is_known, refuse, lambda _: cast_alike(truths, target))
         if time_format in times.EPOCHS:
             return _numbers(words, ".", lambda counts: times.cast_epochs(counts, time_format, target, refuse), refuse)
         if target.type_name in ("date", "timestamp"):
             return times.cast_times(words, time_format, target, refuse)
+        if decimal != "," and (plain := _plain_numbers(words, target)) is not None:
+            return cast_alike(plain, target)
         return _numbers(words, decimal or ".", lambda numerals: cast_numerals(numerals, target), refuse)
 
-    words = pc.utf8_trim_whitespace(text.cast(pa.string()))
-    return choose(words, np.diff(columns.offsets(words)) == 0, cast, nulls(target.kind))
+    words = text.cast(pa.string())
+    if _may_have_padding(words):
+        words = pc.utf8_trim_whitespace(words)
+    return around_nulls(words, np.diff(columns.offsets(words)) == 0, target.kind, cast)
 
 
-def _is_among(words: pa.Array, known: tuple[str, ...]) -> NDArray[np.bool_]:
-    return columns.to_numpy(pc.is_in(pc.ascii_lower(words), value_set=columns.text_column(known)))
+def _bytes_of(words: pa.Array) -> NDArray[np.uint8]:
+    bounds = columns.offsets(words)
+    return columns.binary_data(words)[bounds[0] : bounds[-1]]
+
+
+def _may_have_padding(words: pa.Array) -> bool:
+    """Every kind of space begins and ends with a byte outside printable ASCII."""
+    data = _bytes_of(words).view(np.int8)
+    if not len(data) or data.min() > ord(" "):
+        return False
+    bounds = columns.offsets(words) - columns.offsets(words)[0]
+    return bool(min(data.take(edges, mode="clip").min() for edges in (bounds, bounds - 1)) <= ord(" "))
+
+
+def _plain_numbers(words: pa.Array, target: Target) -> pa.Array | None:
+    """The words as numbers, if all are short and have no letters. Arrow reads those as `_numbers` does."""
+    kind = pa.float64() if target.type_name.startswith("float") else pa.int64()
+    is_plain = _bytes_of(words).max() <= ord("9") and np.diff(columns.offsets(words)).max() < 100
+    return columns.cast_or_none(words, kind) if is_plain and target.type_name != "decimal" else None
 
 
 def _numbers(words: pa.Array, mark: str, cast: CastFunction, refuse: CastFunction) -> Cast:
     """Beside a decimal comma, a point may separate thousands, so a number has only the one mark."""
-    if columns.binary_data(words).max() > 127:
+    if _bytes_of(words).max() > 127:
         words = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
     is_number = columns.matches(words, f"^{number_pattern(mark, infinite=True)}$")
     is_number &= np.diff(columns.offsets(words)) <= _MOST_DIGITS

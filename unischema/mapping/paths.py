@@ -33,7 +33,7 @@ def follow(value: Any, steps: tuple[Step, ...]) -> Any:
         if value is None:
             return None
         if isinstance(step, str):
-            if not isinstance(value, Mapping):
+            if type(value) is not dict and not isinstance(value, Mapping):
                 raise _wrong_kind(value, f"an object with the key {step!r}")
             value = value.get(step)
         elif not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):

@@ -83,10 +83,18 @@ class PictureEncoder:
         value = self._parse.open(value, name)
         return Picture(None) if value is None else self._from_array(self._parse.array(value), led)
 
+    def stores_unchanged(self, files: list[bytes]) -> bool:
+        """Whether all these are sound images that the field stores byte for byte."""
+        try:
+            fits = self._codec and all(self._judge(head, None)[1] for head in set(map(header.probe, files)))
+        except DataError:
+            return False
+        return bool(fits and self._codec and header.are_flawless(files, self._codec.image_codec))
+
     def _from_file(self, data: bytes, led: Move | None) -> Picture:
         head = header.probe(data)
         move, fits = self._judge(head, led)
-        if fits and header.is_flawless(data, head):
+        if fits and header.are_flawless([data], head.format):
             return Picture(Encoded(data), move)
         reduction = move.placement.reduction(_HEADROOM) if self._is_smooth(palette=False) else 1
         return self._from_raster(header.load(data, head, reduction), move)._replace(converted=True)

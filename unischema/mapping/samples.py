@@ -15,7 +15,7 @@ from unischema.schema.codecs.base import Encoded
 from unischema.schema.columns import rows_of
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sample:
     """What a source yields for one row: its entries, and where it came from."""
 

@@ -70,6 +70,8 @@ def cast_times(words: pa.Array, time_format: str | None, target: Target, refuse:
         return choose(words, is_usual, lambda rest: cast(rest, spellings[1:]), lambda w: by_halves(w, parse, refuse))
 
     if time_format is None:
+        if (plain := columns.cast_or_none(words, pa.timestamp("us"))) and columns.to_numpy(plain).min() >= _FIRST:
+            return cast_alike(plain, target)
         rewriting = None
         return cast(words, _USUAL)
     rewriting = _as_iso(time_format)

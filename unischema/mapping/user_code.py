@@ -8,6 +8,8 @@ from typing import Any
 from unischema.errors import DataError, StorageError, UsageError
 from unischema.options import import_object
 
+_ONLY_TEXT = frozenset([str])
+
 
 def resolve_function(given: Any, option: str) -> tuple[Callable[..., Any], str]:
     """A function from itself or from "package.module:name", and what messages call it."""
@@ -37,18 +39,19 @@ def blaming(where: Callable[[], str]) -> Iterator[None]:
 
 def rows_from(function: Callable[[Any], Any], argument: Any, where: Callable[[], str]) -> Iterator[Any]:
     """What a call gives, as dicts of entries and DataErrors. It may return one row or None, or yield any number."""
-    with blaming(where):
+    try:
         result = function(argument)
-    if as_row(result) is not None or isinstance(result, str | bytes) or not isinstance(result, Iterable):
+    except BaseException:
+        with blaming(where):  # entered only now, as it costs more than a short function
+            raise
+    if (row := as_row(result)) is not None:
+        yield row
+        return
+    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
         result = [result]
     elif hasattr(result, "to_dict"):  # a pandas frame would give its column names
         result = result.to_dict("records")
-    rows, end = iter(result), object()
-    while True:
-        with blaming(where):
-            given = next(rows, end)
-        if given is end:
-            return
+    for given in _blamed(result, where):
         if (row := given if isinstance(given, DataError) else as_row(given)) is not None:
             yield row
         elif given is not None:
@@ -58,8 +61,15 @@ def rows_from(function: Callable[[Any], Any], argument: Any, where: Callable[[],
             )
 
 
+def _blamed(rows: Iterable[Any], where: Callable[[], str]) -> Iterator[Any]:
+    with blaming(where):
+        yield from rows
+
+
 def as_row(given: Any) -> Mapping[str, Any] | None:
     """A dict with names for keys, or a named tuple, as entries. None for anything else."""
+    if type(given) is dict and _ONLY_TEXT.issuperset(map(type, given)):
+        return given
     if isinstance(given, tuple) and hasattr(given, "_asdict"):
         return dict(given._asdict())
     return given if isinstance(given, Mapping) and all(isinstance(name, str) for name in given) else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import decimal
 import functools
 import json
 import numbers
@@ -36,6 +37,10 @@ from unischema.text.lists import parse_list
 SCALARS = (str, int, float, np.generic, datetime.date, numbers.Number)
 """The types of the values that are one scalar each, and can't change."""
 
+UNCHANGING_TYPES = frozenset(
+    {type(None), bytes, str, CommaNumber, bool, int, float, decimal.Decimal, datetime.date, datetime.datetime}
+    | {np.dtype(code).type for code in "?bhilqBHILQefdM"}
+)
 _ARRAY_CODECS = (NdarrayCodec, CompressedNdarrayCodec, CompressedImageCodec)
 _NEVER_EMPTY = ("npy", "npz", "jpg", "jpeg", "png")
 _LABEL_LENGTH = 32
@@ -76,7 +81,7 @@ class ValueParser:
     def detached(self, value: Any) -> Any:
         """An opened value that can wait for the rest of its column, as it shares no object with its sample."""
         field, codec = self._field, self._field.stored_codec
-        if value is None or isinstance(value, Encoded):
+        if value is None or isinstance(value, Encoded) or (codec.is_scalar and type(value) in UNCHANGING_TYPES):
             return value
         if not codec.is_native and not (isinstance(value, list) and is_npy_of_numbers(field)):
             value = self._for_codec(value)
@@ -90,6 +95,12 @@ class ValueParser:
         if self._ids:
             self._ids(value)  # its message lists the classes
         raise misfit(value, field.type_name)
+
+    def open_scalars(self, values: list[Any], name: str) -> list[Any]:
+        """`open` and `detached` for a whole column of a scalar field. Each distinct value is opened once."""
+        distinct = list(set(values) - {None})
+        opened = dict(zip(distinct, call_each(lambda v: self.detached(self.open(v, name)), distinct), strict=True))
+        return list(map(opened.get, values))
 
     def array(self, value: Any, type_name: str | None = None) -> NDArray[Any]:
         """One opened value as an array of any shape, by default in the field's dtype."""
@@ -143,7 +154,7 @@ class ValueParser:
         field, name = self._field, folded(name)
         if contents.is_array_file(data):
             return contents.array(data, self._options)
-        if contents.has_extension(name, "json", "yaml", "yml") and (field.shape or field.type_name != "str"):
+        if (field.shape or field.type_name != "str") and contents.has_extension(name, "json", "yaml", "yml"):
             return contents.document(data, name, self._options)
         text = contents.text(data, self._options.encoding)
         if text.strip():

@@ -53,7 +53,9 @@ enum { SCAN_PADDING = 256 };
 /* A scan must be closed even if it didn't open. */
 bool open_scan(Scan *scan, const Frame *frame);
 void close_scan(Scan *scan);
-bool find_codes(Scan *scan);
+/* A thread keeps the Huffman tables of so many files at once. */
+enum { LANES = 2 };
+bool find_codes(Scan *scan, unsigned lane);
 /* Puts a scan at the start of a unit. */
 void start_at(Scan *scan, size_t unit, size_t position, const int predictions[3]);
 
@@ -80,6 +82,25 @@ SeekPoints accept_points(Bytes file, Bytes stored, const Frame *frame);
 bool jump_towards(Scan *scan, SeekPoints points, size_t unit);
 /* Sets the checksum that ties stored points to their file. */
 void seal_points(Bytes file, uint8_t *stored, size_t size);
+
+/* One file that is being checked. */
+typedef struct {
+    Check *check; /* NULL while there is none */
+    Frame frame;
+    Scan scan;
+    size_t spacing, next_point; /* in units */
+    bool fits;                  /* whether its seek points can be stored */
+    /* The block that is being read: its component, how many more that has in this unit, and the zigzag position. */
+    unsigned component, blocks_left;
+    size_t at;
+} Checker;
+
+/* False if the scan's first code is invalid. */
+bool begin_check(Checker *checker);
+/* Reads on in one file, or in two by turns. Gives the one that has ended, and sets whether that is flawless. */
+Checker *check_until_one_ends(Checker checkers[LANES]);
+/* Notes the seek point that the scan has reached. */
+void reach_point(Checker *checker);
 
 /* Turns pairs into blocks of samples, `side` by `side`, and zeroes them.
    False if their values are beyond any real picture. */

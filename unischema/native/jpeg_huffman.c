@@ -10,7 +10,7 @@ two rows of units are read at once.
 
 #include "jpeg.h"
 
-enum { LOOKUP_BITS = 11, LARGEST_DC_SIZE = 11, LARGEST_AC_SIZE = 10 };
+enum { LOOKUP_BITS = 11, SKIP_BITS = 12, LARGEST_DC_SIZE = 11, LARGEST_AC_SIZE = 10 };
 enum { END_OF_BLOCK = 0x00, SIXTEEN_ZEROS = 0xF0 };
 /* The advance of an end of block: no run of coefficients gets this far. */
 enum { ENDED = 128 };
@@ -36,16 +36,23 @@ typedef struct {
     int16_t offset;
 } Step;
 
+/* For checking, which needs no values: all the coefficients whose codes lie in the next bits. */
+typedef struct {
+    uint8_t bits; /* 0 if the first code is long or invalid */
+    uint8_t advance;
+} Skip;
+
 struct Codes {
     Step steps[1 << LOOKUP_BITS];
     uint32_t ends[17];      /* by length: one more than its last code */
     uint16_t no_longer[17]; /* by length: how many codes are no longer */
     uint8_t counts[16], symbols[256];
-    bool is_ac, built;
+    bool is_ac, built, has_skips;
+    Skip skips[1 << SKIP_BITS];
 };
 
 /* Most files of a dataset share their tables. */
-static _Thread_local Codes kept_codes[2][HUFFMAN_TABLES];
+static _Thread_local Codes kept_codes[LANES][2][HUFFMAN_TABLES];
 
 ALWAYS_INLINE Step lone_step(const Codes *codes, unsigned symbol, unsigned length, bool positive) {
     unsigned size = codes->is_ac ? symbol & 15 : symbol;
@@ -88,12 +95,28 @@ static void pair_steps(Codes *codes) {
     }
 }
 
-static const Codes *codes_of(const uint8_t *table, bool is_ac, unsigned number) {
-    Codes *codes = &kept_codes[is_ac][number];
+/* Sets the skips that begin with `before`, of which there is one for each spelling of `room` more bits. */
+static void fill_skips(const Codes *codes, Skip *skips, unsigned room, Skip before) {
+    const uint8_t *symbol = codes->symbols;
+    for (unsigned copy = 0; copy < 1u << room; copy++) skips[copy] = before;
+    for (unsigned length = 1; length <= room && before.advance < 48; length++) {
+        for (unsigned left = codes->counts[length - 1]; left; left--, symbol++, skips += 1u << (room - length)) {
+            Step step = lone_step(codes, *symbol, length, false);
+            if (!step.bits) continue;
+            unsigned rest = room - smaller(step.bits, room), copies = 1u << (room - length);
+            Skip both = {before.bits + step.bits, before.advance + step.advance};
+            fill_skips(codes, skips, rest, both);
+            for (unsigned copy = 1u << rest; copy < copies; copy++) skips[copy] = skips[copy & ((1u << rest) - 1)];
+        }
+    }
+}
+
+static const Codes *codes_of(const uint8_t *table, bool is_ac, unsigned number, unsigned lane) {
+    Codes *codes = &kept_codes[lane][is_ac][number];
     size_t count = 0;
     for (int length = 0; length < 16; length++) count += table[length];
     if (codes->built && !memcmp(codes->counts, table, 16) && !memcmp(codes->symbols, table + 16, count)) return codes;
-    codes->built = false;
+    codes->built = codes->has_skips = false;
     codes->is_ac = is_ac;
     memcpy(codes->counts, table, 16);
     memcpy(codes->symbols, table + 16, count);
@@ -275,12 +298,89 @@ WITH_AVX2 bool read_units_in_both(Scan scans[2], size_t count, const Blocks bloc
     return walk_units(scans, true, count, true, blocks);
 }
 
-bool find_codes(Scan *scan) {
+/* As `read_step` without values, but further. */
+WITH_AVX2 ALWAYS_INLINE bool skip_step(Lane *lane, const uint8_t *bits, const Codes *ac) {
+    Skip skip = ac->skips[lane->next >> (64 - SKIP_BITS)];
+    size_t at = lane->at + skip.advance;
+    /* A skip that goes beyond a full block has taken bits of the next. */
+    if (__builtin_expect(!skip.bits || at % ENDED > 62, 0)) return read_step(lane, bits, ac, false);
+    lane->next = window_at(bits, lane->position) << skip.bits;
+    lane->position += skip.bits;
+    lane->at = at;
+    return at >= ENDED;
+}
+
+WITH_AVX2 bool begin_check(Checker *checker) {
+    for (unsigned component = 0; component < checker->frame.channels; component++) {
+        Codes *codes = (Codes *)checker->scan.ac[component];
+        if (!codes->has_skips) fill_skips(codes, codes->skips, SKIP_BITS, (Skip){0});
+        codes->has_skips = true;
+    }
+    Lane lane = start_unit(&checker->scan);
+    checker->component = checker->at = 0;
+    checker->blocks_left = checker->frame.components[0].across * checker->frame.components[0].down;
+    bool sound = start_block(&checker->scan, &lane, 0);
+    checker->scan.position = lane.position;
+    return sound;
+}
+
+/* From a block that has ended, past the first code of the next. False at the scan's end, or at a flaw. */
+WITH_AVX2 ALWAYS_INLINE bool next_block(Checker *checker, Lane *lane, const Codes **ac) {
+    Scan *scan = &checker->scan;
+    if (!end_block(scan, lane, checker->component, false)) return false;
+    if (!--checker->blocks_left) {
+        if (++checker->component == checker->frame.channels) {
+            if (!end_unit(scan, lane)) return false;
+            if (scan->unit == scan->units) return !(checker->check->flawless = true);
+            if (scan->unit == checker->next_point) reach_point(checker);
+            *lane = start_unit(scan);
+            checker->component = 0;
+        }
+        const Component *component = &checker->frame.components[checker->component];
+        checker->blocks_left = component->across * component->down;
+        *ac = scan->ac[checker->component];
+    }
+    return start_block(scan, lane, checker->component);
+}
+
+WITH_AVX2 ALWAYS_INLINE Lane resumed(const Checker *checker) {
+    Lane lane = start_unit(&checker->scan);
+    lane.at = checker->at;
+    return lane;
+}
+
+/* Keeps the place of one checker, and gives the other. */
+ALWAYS_INLINE Checker *paused(Checker *checker, const Lane *lane, Checker *other) {
+    checker->scan.position = lane->position;
+    checker->at = lane->at;
+    return other;
+}
+
+/* Two files take their steps in turn. While one waits for its lookup, the processor works on the other. */
+WITH_AVX2 Checker *check_until_one_ends(Checker checkers[LANES]) {
+    Checker *one = &checkers[!checkers[0].check], *other = &checkers[checkers[1].check != NULL];
+    Lane first = resumed(one), second = resumed(other);
+    const uint8_t *first_bits = one->scan.bits, *second_bits = other->scan.bits;
+    const Codes *first_ac = one->scan.ac[one->component], *second_ac = other->scan.ac[other->component];
+    while (one == other) {
+        if (skip_step(&first, first_bits, first_ac) && !next_block(one, &first, &first_ac)) return one;
+    }
+    for (;;) {
+        if (skip_step(&first, first_bits, first_ac) && !next_block(one, &first, &first_ac)) {
+            return paused(other, &second, one);
+        }
+        if (skip_step(&second, second_bits, second_ac) && !next_block(other, &second, &second_ac)) {
+            return paused(one, &first, other);
+        }
+    }
+}
+
+bool find_codes(Scan *scan, unsigned lane) {
     const Frame *frame = scan->frame;
     for (unsigned number = 0; number < frame->channels; number++) {
         const Component *component = &frame->components[number];
-        scan->dc[number] = codes_of(frame->dc_tables[component->dc_table], false, component->dc_table);
-        scan->ac[number] = codes_of(frame->ac_tables[component->ac_table], true, component->ac_table);
+        scan->dc[number] = codes_of(frame->dc_tables[component->dc_table], false, component->dc_table, lane);
+        scan->ac[number] = codes_of(frame->ac_tables[component->ac_table], true, component->ac_table, lane);
         if (!scan->dc[number] || !scan->ac[number]) return false;
     }
     return true;

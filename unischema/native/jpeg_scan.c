@@ -47,13 +47,13 @@ void start_at(Scan *scan, size_t unit, size_t position, const int predictions[3]
     memcpy(scan->predictions, predictions, sizeof scan->predictions);
 }
 
-bool open_scan(Scan *scan, const Frame *frame) {
+static bool open_scan_in_lane(Scan *scan, const Frame *frame, unsigned lane) {
     size_t units = frame->units_across * frame->units_down, size = frame->end - frame->scan;
     size_t per_run = frame->restart_interval ? smaller(frame->restart_interval, units) : units;
     size_t runs = divided_up(units, per_run);
     *scan = (Scan){.frame = frame, .units = units, .units_per_run = per_run};
     /* A unit takes at least two bits, and a run's marker two bytes. */
-    if (units > 4 * size || runs > size / 2 || !find_codes(scan)) return false;
+    if (units > 4 * size || runs > size / 2 || !find_codes(scan, lane)) return false;
     uint8_t *out = scan->bits = malloc(size + SCAN_PADDING);
     scan->run_ends = malloc(runs * sizeof(size_t));
     if (!out || !scan->run_ends) return false;
@@ -67,6 +67,8 @@ bool open_scan(Scan *scan, const Frame *frame) {
     start_at(scan, 0, 0, (int[3]){0});
     return true;
 }
+
+bool open_scan(Scan *scan, const Frame *frame) { return open_scan_in_lane(scan, frame, 0); }
 
 void close_scan(Scan *scan) {
     free(scan->bits);
@@ -110,33 +112,49 @@ static bool note_point(const Scan *scan, uint8_t *out) {
     return fits;
 }
 
-static bool check_scan(Scan *scan, Bytes file, uint8_t *points, size_t *points_size) {
-    size_t room = file.size / BYTES_PER_SEEK_BYTE / POINT_SIZE;
-    if (room <= ENTRY_POINTS + LEAST_POINTS) return skip_units(scan, scan->units);
-    size_t spacing =
-        larger(divided_up(scan->units, room - ENTRY_POINTS), scan->frame->units_across / MOST_POINTS_IN_ROW);
-    bool fits = spacing < scan->units && !(spacing >> 24);
-    for (uint8_t *out = points + POINTS_HEADER; scan->units - scan->unit > spacing; out += POINT_SIZE) {
-        if (!skip_units(scan, spacing)) return false;
-        fits &= note_point(scan, out);
+static void start_checking(Checker *checker) {
+    size_t room = checker->check->file.size / BYTES_PER_SEEK_BYTE / POINT_SIZE, units = checker->scan.units;
+    checker->spacing = units;
+    if (room > ENTRY_POINTS + LEAST_POINTS) {
+        checker->spacing =
+            larger(divided_up(units, room - ENTRY_POINTS), checker->frame.units_across / MOST_POINTS_IN_ROW);
     }
-    if (!skip_units(scan, scan->units - scan->unit)) return false;
-    if (fits) {
-        uint32_t layout = POINTS_VERSION | spacing << 8;
-        memcpy(points + CHECKSUM_SIZE, &layout, sizeof layout);
-        seal_points(file, points, *points_size = stored_size(scan->frame, spacing));
-    }
-    return true;
+    checker->fits = checker->spacing < units && !(checker->spacing >> 24);
+    checker->next_point = checker->spacing;
 }
 
-bool jpeg_check(Bytes file, uint8_t *points, size_t *points_size) {
-    Frame frame;
-    Scan scan;
-    *points_size = 0;
-    if (!read_frame(file, &frame)) return false;
-    bool flawless = open_scan(&scan, &frame) && check_scan(&scan, file, points, points_size);
-    close_scan(&scan);
-    return flawless;
+void reach_point(Checker *checker) {
+    size_t before = checker->next_point / checker->spacing - 1;
+    checker->fits &= note_point(&checker->scan, checker->check->points + POINTS_HEADER + before * POINT_SIZE);
+    checker->next_point += checker->spacing;
+}
+
+static void finish_checking(Checker *checker) {
+    Check *check = checker->check;
+    if (check->flawless && checker->fits) {
+        uint32_t layout = POINTS_VERSION | checker->spacing << 8;
+        memcpy(check->points + CHECKSUM_SIZE, &layout, sizeof layout);
+        seal_points(check->file, check->points, check->points_size = stored_size(&checker->frame, checker->spacing));
+    }
+    close_scan(&checker->scan);
+    checker->check = NULL;
+}
+
+void jpegs_check(Check *checks, size_t count) {
+    Checker checkers[LANES] = {0};
+    for (size_t taken = 0;;) {
+        for (unsigned lane = 0; lane < LANES; lane++) {
+            for (Checker *checker = &checkers[lane]; !checker->check && taken < count; taken++) {
+                if (!read_frame(checks[taken].file, &checker->frame)) continue;
+                checker->check = &checks[taken];
+                bool opened = open_scan_in_lane(&checker->scan, &checker->frame, lane);
+                if (opened) start_checking(checker);
+                if (!opened || !begin_check(checker)) finish_checking(checker);
+            }
+        }
+        if (!checkers[0].check && !checkers[1].check) return;
+        finish_checking(check_until_one_ends(checkers));
+    }
 }
 
 SeekPoints accept_points(Bytes file, Bytes stored, const Frame *frame) {

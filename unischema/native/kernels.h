@@ -61,8 +61,14 @@ void draw_windows(const uint64_t *seeds, CropRanges ranges, Placement *placement
 /* No file's seek points take more than its size divided by this. */
 enum { BYTES_PER_SEEK_BYTE = 40 };
 
-/* Reads every code. `points` has room for the seek points, whose size is set. A small file has none. */
-bool jpeg_check(Bytes file, uint8_t *points, size_t *points_size);
+typedef struct {
+    Bytes file;
+    uint8_t *points; /* has room for the seek points. A small file has none */
+    size_t points_size;
+    bool flawless;
+} Check;
+/* Reads every code of each file, and sets the last two members, which start as zeros. */
+void jpegs_check(Check *checks, size_t count);
 /* Points that are missing, damaged or another file's are not used. */
 bool jpeg_decode(Bytes file, Bytes points, Region region, Pixels out);
 bool jpeg_place(Bytes file, Bytes points, const Placement *placement, Pixels canvas);

@@ -27,8 +27,8 @@ class Kernels(Protocol):
     def jpeg_sizes(self, files: list[memoryview], /) -> list[tuple[int, int] | None]:
         """Each file's height and width."""
 
-    def check_jpeg(self, file: bytes | memoryview, /) -> bytes | None:
-        """A flawless file's seek points, which are empty for a small one."""
+    def check_jpegs(self, files: Sequence[bytes | memoryview], /) -> list[bytes | None]:
+        """For each of a list of files that is flawless, its seek points, which are empty for a small one."""
 
     def decode_jpegs(
         self,

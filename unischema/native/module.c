@@ -94,18 +94,31 @@ static PyObject *jpeg_sizes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return released(&held, sizes);
 }
 
-static PyObject *check_jpeg(PyObject *Py_UNUSED(module), PyObject *data) {
-    Held held = room_for(1);
-    const Py_buffer *file = hold(&held, data, PyBUF_SIMPLE);
-    uint8_t *points = PyErr_Occurred() ? NULL : zeroed(file->len / BYTES_PER_SEEK_BYTE, 1);
-    if (!points) return released(&held, NULL);
-    size_t size;
+static PyObject *check_jpegs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *cells;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &cells)) return NULL;
+    Py_ssize_t count = PyList_Size(cells);
+    Held held = room_for(count);
+    const Py_buffer *files = PyErr_Occurred() ? NULL : hold_each(&held, cells, count);
+    size_t room = 0;
+    for (Py_ssize_t at = 0; at < held.count; at++) room += files[at].len / BYTES_PER_SEEK_BYTE;
+    Check *checks = PyErr_Occurred() ? NULL : zeroed(count * sizeof(Check) + room, 1);
+    if (!checks) return released(&held, NULL);
+    uint8_t *points = (uint8_t *)(checks + count);
+    for (Py_ssize_t at = 0; at < count; points += files[at++].len / BYTES_PER_SEEK_BYTE) {
+        checks[at] = (Check){.file = bytes_of(&files[at]), .points = points};
+    }
     PyThreadState *thread = PyEval_SaveThread();
-    bool flawless = jpeg_check(bytes_of(file), points, &size);
+    jpegs_check(checks, count);
     PyEval_RestoreThread(thread);
-    PyObject *result = flawless ? new_bytes((Bytes){points, size}) : Py_NewRef(Py_None);
-    PyMem_Free(points);
-    return released(&held, result);
+    PyObject *results = PyList_New(count);
+    for (Py_ssize_t at = 0; results && at < count; at++) {
+        Bytes found = {checks[at].points, checks[at].points_size};
+        PyObject *result = checks[at].flawless ? new_bytes(found) : Py_NewRef(Py_None);
+        if (!result || PyList_SetItem(results, at, result) < 0) Py_CLEAR(results);
+    }
+    PyMem_Free(checks);
+    return released(&held, results);
 }
 
 /* Without placements and seek points, each file must have the size of a row. */
@@ -247,7 +260,7 @@ static PyObject *take_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"check_jpeg", check_jpeg, METH_O, NULL},           {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
+    {"check_jpegs", check_jpegs, METH_VARARGS, NULL},           {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
     {"draw_crops", draw_crops, METH_VARARGS, NULL},     {"jpeg_header", jpeg_header, METH_O, NULL},
     {"jpeg_sizes", jpeg_sizes, METH_VARARGS, NULL},     {"place_pixels", place_pixels, METH_VARARGS, NULL},
     {"read_chunks", read_chunks, METH_VARARGS, NULL},   {"take_rows", take_rows, METH_VARARGS, NULL},

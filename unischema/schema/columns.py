@@ -109,6 +109,11 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
 
 
+def with_nulls(column: pa.Array, is_null: NDArray[np.bool_]) -> pa.Array:
+    """The same cells, of which some are null. The column must be of scalars, and not a slice."""
+    return pa.Array.from_buffers(column.type, len(column), [from_numpy(~is_null).buffers()[1], *column.buffers()[1:]])
+
+
 def offsets(column: pa.Array) -> NDArray[Any]:
     """Where each cell of a binary, string or list column starts, and where the last one ends."""
     kind = column.type
@@ -164,6 +169,12 @@ def binary_from_cells(cells: Sequence[bytes], kind: pa.DataType) -> pa.Array:
 
 def text_column(cells: Sequence[str], errors: str = "strict") -> pa.Array:
     """A string column with no nulls. `errors` says what to do with lone surrogates, as for `str.encode`."""
+    joined = "".join(cells)
+    if joined.isascii() and len(joined) < 1 << 31:
+        bounds = np.fromiter(itertools.accumulate(map(len, cells), initial=0), np.int32, len(cells) + 1)
+        return pa.Array.from_buffers(
+            pa.string(), len(cells), [None, pa.py_buffer(bounds), pa.py_buffer(joined.encode())]
+        )
     return binary_from_cells([cell.encode("utf-8", errors) for cell in cells], pa.string())
 
 
@@ -174,13 +185,28 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return to_numpy(pc.match_substring_regex(text, pattern))
 
 
+def cast_or_none(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        column[:8].cast(kind)  # a cast is slow where many values fail
+        return column.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
 def cell_sizes(column: pa.Array) -> NDArray[np.int64]:
     """About how many bytes each cell holds. It depends on the values alone, not on how they are laid out."""
-    kind = column.type
-    if pa.types.is_list(kind):
-        before = np.concatenate([[0], np.cumsum(cell_sizes(column.values))])
-        sizes: NDArray[np.int64] = np.diff(before[offsets(column)]).astype(np.int64) + 4
-        return sizes
-    if pa.types.is_binary(kind) or pa.types.is_string(kind):
-        return np.diff(offsets(column)).astype(np.int64) + 4
-    return np.full(len(column), max(kind.bit_width // 8, 1), np.int64)
+    if width := fixed_width(column.type):
+        return np.full(len(column), width, np.int64)
+    bounds = offsets(column).astype(np.int64)
+    if not pa.types.is_list(column.type):
+        return np.diff(bounds) + 4
+    if width := fixed_width(column.type.value_type):
+        return np.diff(bounds) * width + 4
+    before = np.concatenate([[0], np.cumsum(cell_sizes(column.values[bounds[0] : bounds[-1]]))])
+    return np.diff(before[bounds - bounds[0]]) + 4
+
+
+def fixed_width(kind: pa.DataType) -> int:
+    """The bytes of each cell of a stored type, or 0 if they vary."""
+    varies = pa.types.is_list(kind) or pa.types.is_binary(kind) or pa.types.is_string(kind)
+    return 0 if varies else max(int(kind.bit_width) // 8, 1)

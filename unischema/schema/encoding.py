@@ -49,6 +49,16 @@ def cast_column(field: UnischemaField, column: Column, cast: ScalarCast = cast_s
     return nulls_refused(field, by_type(column, kind, cast_alike))
 
 
+def is_stored_form(field: UnischemaField, column: pa.Array) -> bool:
+    """Whether a column of scalars needs no cast, because every value of its type fits the field."""
+    codec = field.stored_codec
+    if type(codec) is not ScalarCodec or column.type != field.arrow_field.type:
+        return False
+    if field.type_name == "str":
+        return bool(columns.binary_data(column).max(initial=0) < 128)  # other bytes might not be UTF-8
+    return columns.is_number(column.type) and columns.number_dtype(column.type).name == field.type_name
+
+
 def is_npy_of_numbers(field: UnischemaField) -> bool:
     """Whether the elements of the field's rows can be cast together, before each row becomes a file."""
     is_npy = isinstance(field.stored_codec, NdarrayCodec | CompressedNdarrayCodec)

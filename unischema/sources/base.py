@@ -165,6 +165,10 @@ class Source(MappingOptions, ABC):
         """A checksum of a listing's rows, where its inputs have no files or state that would show a change."""
         return None
 
+    def moves(self, was_recorded: Callable[[str], bool]) -> Mapping[str, str | None]:
+        """Inputs' new names, by their old ones. `was_recorded` tells whether any old name has a given start."""
+        return self.moved or {}
+
     def check_append(self) -> None:
         """Raise a UsageError if the inputs have no identity, so that an append could double rows."""
 

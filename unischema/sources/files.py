@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 import unicodedata
@@ -10,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from unischema.archives.members import Packing, enclosing, inflated_with
+from unischema.engines.base import Engine
 from unischema.errors import DataError, NotFoundError
 from unischema.mapping.entry_names import plain_extension
 from unischema.sources.aliases import without_aliases
@@ -31,6 +33,7 @@ _TASK_BYTES = 64 << 20
 _TASK_FILES = 2048
 _AHEAD_BYTES = 64 << 20
 _LISTING_PAYS_FROM = 32
+_ENOUGH_SHARDS = 512
 
 
 class UniqueIds:
@@ -126,6 +129,28 @@ def batches(
         groups[-1].append(each)
         total += size
     return [TaskInput(group) for group in groups]
+
+
+def with_large_shards_cut(
+    inputs: Sequence[Input],
+    least_bytes: int,
+    cut: Callable[[Input], Sequence[object]],
+    batched: Callable[[Iterable[Input]], list[TaskInput]],
+    engine: Engine,
+) -> list[TaskInput]:
+    """A task for each piece that `cut` finds in a large shard. `batched` makes tasks of the other inputs."""
+    # Where shards are plenty, cutting them gains nothing, and their pieces would fill the driver.
+    least_bytes = max(least_bytes, sum(map(size_of, inputs)) // _ENOUGH_SHARDS)
+    large = [each for each in inputs if each.is_shard and size_of(each) > least_bytes and not is_inflated(each)]
+    found = zip(large, engine.map(cut, large, "Indexing") if large else [], strict=True)
+    pieces = {shard.id: own for shard, own in found if len(own) > 1}
+    tasks = []
+    for is_cut, run in itertools.groupby(inputs, lambda each: each.id in pieces):
+        if is_cut:
+            tasks += [TaskInput([each], piece, str(n)) for each in run for n, piece in enumerate(pieces[each.id])]
+        else:
+            tasks += batched(run)
+    return tasks
 
 
 def read_ahead(read: Callable[[Input], R], inputs: Sequence[Input], storage: Storage) -> Iterator[R]:

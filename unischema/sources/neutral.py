@@ -19,7 +19,7 @@ _NEUTRAL = {
     "DatasetSource": "version usage part_mb",
     "SparkSource": "dataframe source_id",
     "PythonSource": "inputs inputs_per_task",
-    "_RowsSource": "spooled own_schema",
+    "_RowsSource": "spooled own_schema in_format_2",
 }
 
 LIMITS = ("max_member_bytes", "max_sample_bytes", "max_image_pixels", "max_depth", "check_boxes")

@@ -122,11 +122,10 @@ class PythonSource(Source):
         position = -1
         try:
             for position, row in enumerate(rows_from(function, each.detail, lambda: f"{each.id}: `read` ({name})")):
-                member = f"row {position}"
-                is_reject = isinstance(row, DataError)
-                yield (
-                    row.at(source=each.id, member=member) if is_reject else Sample(each.id, member, position, dict(row))
-                )
+                if isinstance(row, DataError):
+                    yield row.at(source=each.id, member=f"row {position}")
+                else:
+                    yield Sample(each.id, f"row {position}", position, {**row})
         except DataError as error:
             # Once it has given rows, the input would count as taken, and an append would never get the rest.
             if position >= 0:

@@ -3,24 +3,21 @@
 import contextlib
 import hashlib
 import io
-import itertools
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from unischema.dataset.parquet.conforming import flatten, plain_column
 from unischema.engines.base import Engine
 from unischema.errors import UsageError
-from unischema.formats.arrow_schema import infer_schema
-from unischema.mapping.arrow_values import values_of
 from unischema.mapping.samples import Sample, SampleBatch
 from unischema.mapping.user_code import as_row
-from unischema.schema import Unischema, columns
+from unischema.schema import Unischema
+from unischema.sources import frames
 from unischema.sources.base import Source, TaskWriter
 from unischema.sources.inputs import Input, Item, Listing, ReadContext, TaskInput
 from unischema.sources.spark import SparkSource
@@ -28,13 +25,9 @@ from unischema.storage import Storage
 
 _TASK_BYTES = 32 << 20
 _TASKS_AT_ONCE = 8
-_BATCH_ROWS = 1024
 
-Piece = Mapping[str, Any] | tuple[int, dict[str, Any]]
-"""One row's entries, or a number of rows and their columns.
-
-The pickles of these identify the input. If their form changed, an append would take the same rows a second time.
-"""
+Piece = Mapping[str, Any] | frames.Batch
+"""One row's entries, or a batch of columns."""
 
 
 @contextlib.contextmanager
@@ -45,9 +38,18 @@ def as_source(given: Any, schema: Unischema | None) -> Iterator[Source]:
     elif hasattr(given, "mapInArrow"):
         yield SparkSource(given)
     else:
-        pieces, own_schema = _pieces(given, schema)
         with tempfile.TemporaryFile(prefix="unischema-") as file:
-            yield _RowsSource(_spool(pieces, file), own_schema)
+            table = frames.as_frame_or_table(given, schema)
+            if table is None:
+                yield _RowsSource(_spool("rows", _checked_rows(given, schema), file), None)
+            elif isinstance(table, pa.Table | pa.RecordBatchReader):
+                own_schema = None if schema else frames.own_schema(table.schema)
+                spooled = _spool("table", frames.arrow_batches(table), file)
+                yield _RowsSource(spooled, own_schema, lambda: frames.arrow_batches_in_format_2(spooled.pieces()))
+            else:
+                assert schema
+                spooled = _spool("table", frames.frame_batches(table, schema), file)
+                yield _RowsSource(spooled, None, lambda: frames.frame_batches(table, schema, in_format_2=True))
 
 
 class _Chunk(NamedTuple):
@@ -59,11 +61,24 @@ class _Chunk(NamedTuple):
     data: bytes = b""
     """Those pickles, once the task is about to be sent."""
 
+    def pieces(self) -> Iterator[Any]:
+        stream = io.BytesIO(self.data)
+        while stream.tell() < len(self.data):
+            yield pickle.load(stream)  # written by `_spool`, in this job
+
 
 class _Spooled(NamedTuple):
     file: IO[bytes]
-    digest: str
+    name: str
+    """It holds a hash of the rows. If that changed, an append would take the same rows a second time."""
     chunks: Sequence[_Chunk]
+
+    def loaded(self, chunk: _Chunk) -> _Chunk:
+        self.file.seek(chunk.start)
+        return chunk._replace(data=self.file.read(chunk.end - chunk.start))
+
+    def pieces(self) -> Iterator[Any]:
+        return (piece for chunk in self.chunks for piece in self.loaded(chunk).pieces())
 
 
 @dataclass(frozen=True)
@@ -75,15 +90,25 @@ class _RowsSource(Source):
 
     spooled: _Spooled = field(repr=False)
     own_schema: Unischema | None = field(repr=False)
+    in_format_2: Callable[[], Iterable[Piece]] | None = field(default=None, repr=False)
+    """Gives the pieces by whose pickles an earlier release named the same table."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"spooled": None}
+        return vars(self) | {"spooled": None, "in_format_2": None}
 
     def default_schema(self, storage: Storage) -> Unischema | None:
         return self.own_schema
 
     def discover(self, storage: Storage) -> list[Listing]:
-        return [Listing([Input(f"rows:{self.spooled.digest}")] if self.spooled.chunks else [])]
+        return [Listing([Input(self.spooled.name)] if self.spooled.chunks else [])]
+
+    def moves(self, was_recorded: Callable[[str], bool]) -> Mapping[str, str | None]:
+        if self.in_format_2 is None or not was_recorded("rows:"):
+            return {}
+        digest = hashlib.sha256()
+        for piece in self.in_format_2():
+            digest.update(_pickled(piece, 0))
+        return {f"rows:{digest.hexdigest()[:32]}": self.spooled.name}
 
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[TaskInput]:
         return [TaskInput(inputs, chunk, str(chunk.first)) for chunk in self.spooled.chunks]
@@ -97,15 +122,12 @@ class _RowsSource(Source):
         return receipts
 
     def _loaded(self, task_input: TaskInput) -> TaskInput:
-        chunk = task_input.detail_as(_Chunk)
-        self.spooled.file.seek(chunk.start)
-        return replace(task_input, detail=chunk._replace(data=self.spooled.file.read(chunk.end - chunk.start)))
+        return replace(task_input, detail=self.spooled.loaded(task_input.detail_as(_Chunk)))
 
     def read(self, task_input: TaskInput, context: ReadContext) -> Iterator[Item]:
-        (whole,), (position, _, _, data) = task_input.inputs, task_input.detail_as(_Chunk)
-        stream = io.BytesIO(data)
-        while stream.tell() < len(data):
-            piece = pickle.load(stream)  # written by `_spool`, in this job
+        (whole,), chunk = task_input.inputs, task_input.detail_as(_Chunk)
+        position = chunk.first
+        for piece in chunk.pieces():
             if isinstance(piece, tuple):
                 yield SampleBatch(whole.id, position + np.arange(piece[0]), piece[1])
             else:
@@ -117,18 +139,32 @@ def _rows_in(piece: Piece) -> int:
     return piece[0] if isinstance(piece, tuple) else 1
 
 
-def _spool(pieces: Iterable[Piece], file: IO[bytes]) -> _Spooled:
+def _spool(kind: str, pieces: Iterable[Piece], file: IO[bytes]) -> _Spooled:
     digest, chunks = hashlib.sha256(), []
     rows = first = start = end = 0
     for piece in pieces:
         data = _pickled(piece, rows)
-        digest.update(data)
+        for content in _value_bytes(piece, rows) if isinstance(piece, tuple) else [data]:
+            digest.update(content)
         file.write(data)
         rows, end = rows + _rows_in(piece), end + len(data)
         if end - start >= _TASK_BYTES:
             chunks.append(_Chunk(first, start, end))
             first, start = rows, end
-    return _Spooled(file, digest.hexdigest()[:32], [*chunks, _Chunk(first, start, end)] if end > start else chunks)
+    return _Spooled(
+        file, f"{kind}:{digest.hexdigest()[:32]}", [*chunks, _Chunk(first, start, end)] if end > start else chunks
+    )
+
+
+def _value_bytes(batch: frames.Batch, row: int) -> Iterator[Any]:
+    for name, column in batch[1].items():
+        if isinstance(column, pa.Array):
+            yield repr((name, str(column.type), len(column))).encode()
+            yield from frames.value_bytes(column)
+        elif column.dtype == object:
+            yield _pickled({name: column.tolist()}, row)
+        else:
+            yield from (repr((name, column.dtype.str, len(column))).encode(), column)
 
 
 def _pickled(piece: Piece, row: int) -> bytes:
@@ -144,21 +180,7 @@ def _pickled(piece: Piece, row: int) -> bytes:
     return stream.getvalue()
 
 
-def _pieces(given: Any, schema: Unischema | None) -> tuple[Iterable[Piece], Unischema | None]:
-    """The rows, and their own schema if none is declared."""
-    if hasattr(given, "iterrows") and hasattr(given, "index"):
-        frame = given.reset_index() if any(name and name not in given for name in given.index.names) else given
-        if not frame.columns.is_unique:
-            raise UsageError("The frame has two columns of one name. Rename one.")
-        if schema is not None:
-            return _frame_pieces(frame, schema), None
-        given = _frame_as_table(frame)
-    if isinstance(given, pa.RecordBatch):
-        given = pa.Table.from_batches([given])
-    elif not isinstance(given, pa.Table | pa.RecordBatchReader) and hasattr(given, "__arrow_c_stream__"):
-        given = pa.table(given)
-    if isinstance(given, pa.Table | pa.RecordBatchReader):
-        return _arrow_pieces(given), None if schema else _schema_of(given.schema)
+def _checked_rows(given: Any, schema: Unischema | None) -> Iterator[Piece]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise UsageError(
             "The source must be an object of a class in unischema.sources, an iterable of dicts, a pandas frame or "
@@ -166,51 +188,7 @@ def _pieces(given: Any, schema: Unischema | None) -> tuple[Iterable[Piece], Unis
         )
     if schema is None:
         raise UsageError("Rows have no schema of their own. Declare one, or pass a pandas frame or an Arrow table.")
-    return itertools.starmap(_checked_row, enumerate(given)), None
-
-
-def _checked_row(number: int, given: Any) -> Piece:
-    if (row := as_row(given)) is None:
-        raise UsageError(f"Row {number} is a {type(given).__name__}. Each row must be a dict of values by name.")
-    return dict(row)
-
-
-def _frame_as_table(frame: Any) -> pa.Table:
-    try:
-        return pa.Table.from_pandas(frame, preserve_index=False)
-    except pa.ArrowException as error:
-        raise UsageError(f"No schema can be told from the frame ({error}). Declare one.") from None
-
-
-def _frame_pieces(frame: Any, schema: Unischema) -> Iterator[Piece]:
-    """Not through Arrow, which has no type for a cell that holds an image or a matrix."""
-    for start in range(0, len(frame), _BATCH_ROWS):
-        part, values = frame.iloc[start : start + _BATCH_ROWS], {}
-        for name, series in part.items():
-            field, missing = schema.fields.get(name), series.isna().to_numpy()
-            # pandas writes NaN for a missing value. It stays one only where a field can hold nothing else.
-            keeps_nan = field and field.type_name.startswith("float") and not field.nullable
-            if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" and (keeps_nan or not missing.any()):
-                values[str(name)] = series.to_numpy().copy()
-            else:
-                cells = zip(series.tolist(), missing, strict=True)
-                values[str(name)] = columns.object_column([None if is_missing else cell for cell, is_missing in cells])
-        yield len(part), values
-
-
-def _arrow_pieces(given: pa.Table | pa.RecordBatchReader) -> Iterator[Piece]:
-    if len(set(given.schema.names)) < len(given.schema.names):
-        raise UsageError("The table has two columns of one name. Rename one.")
-    for batch in given.to_batches() if isinstance(given, pa.Table) else given:
-        for start in range(0, batch.num_rows, _BATCH_ROWS):
-            part = pa.Table.from_batches([batch.slice(start, _BATCH_ROWS)])
-            # A struct answers to paths, and its members to names such as `meta.width`.
-            named = dict(zip(part.column_names, part.columns, strict=True)) | flatten(part)
-            yield len(part), {name: values_of(plain_column(columns.one_chunk(each))) for name, each in named.items()}
-
-
-def _schema_of(stored: pa.Schema) -> Unischema:
-    schema, unreadable = infer_schema("Table", {"the table": stored})
-    for name, kind in unreadable.items():
-        raise UsageError(f"No field can hold the column {name!r} ({kind}). Declare a schema without it.")
-    return schema
+    for number, each in enumerate(given):
+        if (row := as_row(each)) is None:
+            raise UsageError(f"Row {number} is a {type(each).__name__}. Each row must be a dict of values by name.")
+        yield dict(row)

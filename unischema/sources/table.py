@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,9 +14,8 @@ from unischema.sources.labelling.annotating import Inputs, Origin
 from unischema.sources.labelling.label_table import Columns, LabelTable, is_json_lines
 from unischema.sources.labelling.pipeline import FileContext, TabularSource
 from unischema.sources.labelling.root import Root
-from unischema.sources.whole_table import add_whole_table, read_whole_table
-from unischema.storage import FileInfo, urls
-from unischema.storage.streams import open_plain
+from unischema.sources.whole_table import add_whole_table, opened_table, pieces_of, read_whole_table
+from unischema.storage import FileInfo, Storage, urls
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ class TableSource(TabularSource):
 
     type_name: ClassVar[str] = "table"
     url_options: ClassVar[tuple[str, ...]] = ("url", "root")
+    cuts_shards_from = 48 << 20
 
     url: Urls
     root: str | os.PathLike[str] | None = field(default=None, kw_only=True)
@@ -85,8 +85,7 @@ class TableSource(TabularSource):
         """Whether a table names files. One that doesn't is added to the inputs, whole."""
         if self.file_column or self.file_columns or is_json_lines(shown, root.first_lines(file.url)):
             return True
-        with open_plain(root.storage, file.url) as stream:
-            table = self.open_table(stream, file.url, self.encoding, root.entries)
+        with opened_table(self, root.storage, file.url, root.entries) as table:
             if any(column.startswith("@") for column in table.header):
                 return True
             self._check_root(shown, False)
@@ -99,6 +98,9 @@ class TableSource(TabularSource):
                 f"`root` is where the paths of `@name` columns start, but {table} has no such column. "
                 "Put @ before the name of each column of paths, set `file_column`, or remove `root`."
             )
+
+    def cut_shard(self, storage: Storage, shard: Input) -> Sequence[object]:
+        return pieces_of(self, storage, shard)
 
     def read_shard(self, shard: Input, context: FileContext) -> Iterable[Item]:
         return read_whole_table(self, shard, context)

@@ -39,7 +39,6 @@ _PART_BYTES = 64 << 20
 _PART_SAMPLES = 32_768
 _GROUP_BYTES = 16 << 20
 _GROUP_TARS = 64
-_ENOUGH_SHARDS = 512
 _COUNTED_ENTRIES = 1024
 _PEEK_SAMPLES = 256
 _PEEK_BYTES = 32 << 20
@@ -126,21 +125,9 @@ class TarSource(SplitSource):
         return Listing(inputs, split, ignored, {"cls": ()})
 
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[TaskInput]:
-        # Where shards are plenty, cutting them gains nothing, and their indexes would fill the driver.
-        cut_from = max(_CUT_FROM_BYTES, sum(map(files.size_of, inputs)) // _ENOUGH_SHARDS)
-        large = [shard for shard in inputs if files.size_of(shard) > cut_from and not files.is_inflated(shard)]
         cut = functools.partial(_parts, storage, self._options())
-        indexes = engine.map(cut, [shard.files[0].url for shard in large], "Indexing") if large else []
-        parts = {shard.id: index for shard, index in zip(large, indexes, strict=True) if index}
-        task_inputs = []
-        for is_cut, shards in itertools.groupby(inputs, lambda shard: shard.id in parts):
-            if is_cut:
-                task_inputs += [
-                    TaskInput([shard], part, str(part.first)) for shard in shards for part in parts[shard.id]
-                ]
-            else:
-                task_inputs += files.batches(shards, _GROUP_BYTES, _GROUP_TARS)
-        return task_inputs
+        batched = functools.partial(files.batches, max_bytes=_GROUP_BYTES, max_inputs=_GROUP_TARS)
+        return files.with_large_shards_cut(inputs, _CUT_FROM_BYTES, cut, batched, engine)
 
     def read(self, task_input: TaskInput, context: ReadContext) -> Iterator[Item]:
         storage, options = context.storage, self._options(context)
@@ -195,10 +182,8 @@ class TarSource(SplitSource):
                 continue
             sample.source = shard.id
             key = respelt(sample.key, self.encoding)
-            yield Sample(shard.id, key, position, sample.entries | {"__key__": key, "__source__": sample.origin})
-            for name in sample.entries:
-                if is_wanted(name):
-                    continue
+            yield Sample(shard.id, key, position, {**sample.entries, "__key__": key, "__source__": sample.origin})
+            for name in itertools.filterfalse(is_wanted, sample.entries):
                 if named[name] < NAMES_KEPT:
                     named.update([name] if len(named) < _COUNTED_ENTRIES else [])
                     yield Ignored.file(f"{key}.{name}")
@@ -211,9 +196,9 @@ def _is_among(taken: frozenset[str], entry: str) -> bool:
     return folded(entry) in taken
 
 
-def _parts(storage: Storage, options: TarOptions, url: str) -> list[TarIndex] | None:
-    index = reader.index_file(storage, url, options)
-    return None if index is None else index.cut(_PART_BYTES, _PART_SAMPLES)
+def _parts(storage: Storage, options: TarOptions, shard: Input) -> list[TarIndex]:
+    index = reader.index_file(storage, shard.files[0].url, options)
+    return [] if index is None else index.cut(_PART_BYTES, _PART_SAMPLES)
 
 
 def tars_among(below: Sequence[FileInfo], folder: str, storage: Storage) -> list[FileInfo]:

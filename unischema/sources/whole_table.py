@@ -1,8 +1,12 @@
 """Tables that name no files. Each is one input, which is read as columns of text."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unischema.mapping.arrow_values import texts_for
-from unischema.mapping.entry_names import column_entries, marked_cells, named_entries
+from unischema.mapping.entry_names import column_entries, marked_cells
 from unischema.mapping.samples import SampleBatch
 from unischema.schema import columns
 from unischema.sources.ignored import Tally
@@ -21,10 +25,13 @@ from unischema.sources.labelling.pipeline import FileContext, TabularSource
 from unischema.sources.labelling.table_options import LABEL_COLUMNS
 from unischema.sources.splits import SplitCells, plain_cell
 from unischema.sources.table_columns import TextRows, read_columns
-from unischema.storage import FileInfo
+from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.streams import open_plain
-from unischema.text import Row, Table
+from unischema.text import Row, Table, read_lines
+from unischema.text.quoting import Place
 from unischema.text.tables import fold
+
+_BLOCKS_IN_PIECE = 6
 
 
 def add_whole_table(source: TabularSource, table: Table, name: str, file: FileInfo, inputs: Inputs) -> None:
@@ -33,7 +40,9 @@ def add_whole_table(source: TabularSource, table: Table, name: str, file: FileIn
     split = None if source.split_column is None else table.index(source.split_column)
     cells_by_split = {} if split is None else SplitCells(source.splits).by_split
     wanted = [] if split is None else [cells_by_split[inputs.split or ""]]
-    inputs.all.append(Input(name, (file,), json.dumps(wanted) if wanted else "", is_shard=True))
+    inputs.all.append(
+        Input(name, (file,), json.dumps(wanted) if wanted else "", frozenset(root.entries), is_shard=True)
+    )
     if label is None and split is None and not source.skip_rows:
         return
     rivals = [place for place, column in enumerate(table.header) if fold(column) in LABEL_COLUMNS]
@@ -56,32 +65,78 @@ def add_whole_table(source: TabularSource, table: Table, name: str, file: FileIn
         pass
 
 
+class Piece(NamedTuple):
+    """One task's rows of a large table."""
+
+    start: Place | None
+    """None for the table's start."""
+    end_line: int
+    first_row: int
+    quoting: str
+
+
+@contextlib.contextmanager
+def opened_table(source: TabularSource, storage: Storage, url: str, likely: Collection[str]) -> Iterator[Table]:
+    try:
+        with open_plain(storage, url) as stream:
+            yield source.open_table(stream, url, source.encoding, likely)
+    except UnicodeError:
+        with open_plain(storage, url) as stream:  # read by lines, it raises an error that says where the fault is
+            deque(read_lines(stream, urls.redact(url), encoding=source.encoding), 0)
+        raise
+
+
+def pieces_of(source: TabularSource, storage: Storage, whole: Input) -> list[Piece]:
+    """Read through a table without parsing its cells, and cut it between rows. Its quoting is settled on the way."""
+    starts: list[tuple[Place | None, int]] = [(None, 0)]
+    count = since_cut = 0
+    with opened_table(source, storage, whole.files[0].url, whole.detail_as(frozenset)) as table:
+        if table.records.is_seekable:
+            for rows in read_columns(table, None if source.skip_rows else ()):
+                count += len(_kept(source, rows, Tally()).lines)
+                since_cut += 1
+                if since_cut >= _BLOCKS_IN_PIECE and (place := table.records.place()):
+                    starts.append((place, count))
+                    since_cut = 0
+    starts = [(place, first) for place, first in starts if not place or first < count]
+    ends = [*(place.line for place, _ in starts if place), sys.maxsize]
+    return [Piece(place, end, first, table.quoting) for (place, first), end in zip(starts, ends, strict=True)]
+
+
 def read_whole_table(source: TabularSource, whole: Input, context: FileContext) -> Iterator[Item]:
-    url = whole.files[0].url
-    with open_plain(context.storage, url) as stream:
-        likely = named_entries(source.fields) if source.transform else context.taken
-        table = source.open_table(stream, url, source.encoding, likely)
+    piece = context.piece if isinstance(context.piece, Piece) else Piece(None, sys.maxsize, 0, "")
+    with opened_table(source, context.storage, whole.files[0].url, whole.detail_as(frozenset)) as table:
         label, places = source.label_position(table), column_entries(tuple(table.header), context.taken)
         split = None if source.split_column is None else table.index(source.split_column)
         # Only a vector has to know that a cell such as 1,5 comes from a table that is split by semicolons.
         marks = table.delimiter == ";" and any(field.shape for field in context.schema.fields.values())
-        count = 0
-        for rows in read_columns(table):
+        count = piece.first_row
+        for rows in _rows_of(piece, table):
             rows = _kept(source, rows, Tally())
             numbers = np.arange(count, count := count + len(rows.lines))
             member = functools.partial(_line, rows.lines, count - len(numbers))
             if split is not None:
                 chosen = np.flatnonzero(_are_among(rows.cells[split], json.loads(whole.state)))
                 rows, numbers = rows.take(chosen), numbers[chosen]
-            entries = {
-                "__key__": pc.ascii_lpad(columns.from_numpy(numbers).cast(pa.string()), 9, "0"),
-                "__source__": columns.object_column([whole.id]).repeat(len(numbers)),
-            }
+            entries = {}
+            if context.wants("__key__"):
+                entries["__key__"] = pc.ascii_lpad(columns.from_numpy(numbers).cast(pa.string()), 9, "0")
+            if context.wants("__source__"):
+                entries["__source__"] = columns.object_column([whole.id]).repeat(len(numbers))
             if label is not None:
                 entries |= dict.fromkeys(label_entries(""), _labels(rows.cells[label]))
             cells = [_marked(column) if marks else column for column in rows.cells]
             entries |= {name: cells[place] for name, place in places.items() if name != "label" or label is None}
             yield SampleBatch(whole.id, numbers, entries, member=member)
+
+
+def _rows_of(piece: Piece, table: Table) -> Iterator[TextRows]:
+    if piece.start:
+        table.records.go_to(piece.start, piece.quoting)
+    for rows in read_columns(table, with_first=not piece.start):
+        yield rows if rows.lines[-1] < piece.end_line else rows.take(np.flatnonzero(rows.lines < piece.end_line))
+        if table.records.line >= piece.end_line:
+            return
 
 
 def _line(lines: NDArray[np.int64], first: int, position: int) -> str:

@@ -210,8 +210,11 @@ class Storage:
 
     def _ask(self, action: str, url: str, call: Callable[[Backend], T]) -> T:
         backend = self.backend(url)
-        with self._explain_errors(action, url):
+        try:
             return call(backend)
+        except Exception:
+            with self._explain_errors(action, url):  # entered only now, as it costs more than a small file's read
+                raise
 
     @contextlib.contextmanager
     def _explain_errors(self, action: str, url: str) -> Iterator[None]:

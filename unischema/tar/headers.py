@@ -20,9 +20,12 @@ NEW_SAMPLE_COMMENT = b"new sample"
 
 _ZEROS = bytes(BLOCK)
 _ADLER_MODULUS = 65521
+_BLANK_CHECKSUM = 8 * ord(" ")
 _MAX_EXTENSION_BYTES = 1 << 24
 _SEEK_FROM_BYTES = 1 << 18  # reading through anything shorter keeps a store's read-ahead going
 _CHUNK_BYTES = 1 << 20
+_READ_WITH_HEADER = 1 << 13
+"""A shorter stretch before a header is read in the same call."""
 _LONGEST_USUAL_PADDING = 1 << 15
 _LARGEST_RECORD = 1 << 22
 _USUAL_BLOCKING_FACTORS = (80, 96, 100, 112, 120, 126, 160, 200, 240, 250, 300, 400, 500, 600, 800, 1000, 2000, 4000)
@@ -41,6 +44,8 @@ class Kind(enum.Enum):
     DEVICE = enum.auto()
 
 
+_FILE = Kind.FILE
+"""Looking up an enum's member is slow for the path that every header takes."""
 _KINDS = {
     ord("1"): Kind.HARD_LINK,
     ord("2"): Kind.SYMBOLIC_LINK,
@@ -119,9 +124,14 @@ class Scanner:
         cursor = self._cursor
         archive = archive_start = 0
         extensions: dict[bytes, bytes] | None = None
-        header = b""
+        header, end = b"", 0
         while True:
-            block = cursor.read(BLOCK)
+            if 0 < (distance := end - cursor.position) < _READ_WITH_HEADER:
+                block = cursor.read(distance + BLOCK)[distance:]
+            else:
+                block = cursor.read(BLOCK) if distance <= 0 or cursor.move_to(end) else b""
+            if cursor.position < end:
+                raise self._cut_short("inside this member")
             if block == _ZEROS:
                 if extensions is not None:
                     raise self._damaged(cursor.position - BLOCK, "an extended header has no member after it")
@@ -140,15 +150,13 @@ class Scanner:
             if block[345] and block[257:263] == b"ustar\0":
                 name = block[345:500].partition(b"\0")[0] + b"/" + name
             if flag in _PLAIN_FLAGS and extensions is None and not name.endswith(b"/"):
-                member = Member(_text(name), Kind.FILE, cursor.position, size, archive)
+                member = Member(name.decode("utf-8", "surrogateescape"), _FILE, cursor.position, size, archive)
             else:
                 member = self._unusual_member(block, name, size, extensions or {}, archive)
                 extensions = None
             self._last_name = member.name
             end = member.offset + member.size + -member.size % BLOCK
             yield member
-            if not cursor.move_to(end):
-                raise self._cut_short("inside this member")
 
     def content(self, member: Member) -> bytes:
         """The content of the member that was yielded last."""
@@ -159,9 +167,10 @@ class Scanner:
 
     def _checked_size(self, block: bytes) -> int:
         try:
-            stored = int(block[148:156].rstrip(b"\0 "), 8)
+            field = block[148:156]
+            stored = int(field.rstrip(b"\0 "), 8)
             # Adler-32's low half is one more than the sum of the bytes, and far quicker than sum().
-            total = (adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * ord(" ")
+            total = (adler32(block) & 0xFFFF) - 1 - sum(field) + _BLANK_CHECKSUM
             size = int(block[124:136].rstrip(b"\0 "), 8)
             if (total - stored) % _ADLER_MODULUS == 0 and size >= 0 and len(block) == BLOCK:
                 return size

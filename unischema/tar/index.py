@@ -1,5 +1,6 @@
 """Where each sample's members lie in an uncompressed tar."""
 
+import operator
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from unischema.tar.samples import Ignored, TarOptions, TarSample, too_large_samp
 
 _WINDOW_BYTES = 32 << 20
 _WINDOW_MEMBERS = 1 << 15
+_SMALL_MEMBER_SPAN = 1 << 12
+"""Members that lie closer than this on average are read with one call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class TarIndex:
     @property
     def in_order(self) -> bool:
         """Whether `read` only ever moves forwards, so that it needs no seekable stream."""
-        return all(earlier < later for earlier, later in pairwise(self.offsets))
+        return all(map(operator.lt, self.offsets, self.offsets[1:]))
 
     def key(self, sample: int) -> str:
         spelt = self.keys[self.key_starts[sample] : self.key_starts[sample + 1]]
@@ -89,19 +92,26 @@ class TarIndex:
                 last = window[-1]
                 faults[last] = (self.key(last), too_large_sample(too_large, options.sample_limit))
                 members = range(members.start, starts[last])
-            # Scattered members are fetched in file order, a window of samples at a time.
-            contents = {
-                member: self._content(cursor, member) if sizes[member] else b""
-                for member in sorted(members, key=self.offsets.__getitem__)
-            }
+            contents, first = self._contents(cursor, members, sizes), members.start
+            names = list(map(self.extensions.__getitem__, self.extension_ids[first : members.stop]))
             for sample in window:
                 if sample in faults:
                     member, reason = faults[sample]
                     yield TarSample(self.key(sample), {}, DataError(reason, source=self.source, member=member))
-                    continue
-                held = range(starts[sample], starts[sample + 1])
-                entries = {self.extensions[self.extension_ids[member]]: contents.pop(member) for member in held}
-                yield TarSample(self.key(sample), entries)
+                else:
+                    held = slice(starts[sample] - first, starts[sample + 1] - first)
+                    yield TarSample(self.key(sample), dict(zip(names[held], contents[held], strict=True)))
+
+    def _contents(self, cursor: Cursor, members: range, all_sizes: "array[int]") -> list[bytes]:
+        offsets, sizes = self.offsets[members.start : members.stop], all_sizes[members.start : members.stop]
+        start, end = min(offsets, default=0), max(map(operator.add, offsets, sizes), default=0)
+        if end - start <= _SMALL_MEMBER_SPAN * len(members) and start >= cursor.position:
+            data = self._content(cursor, start, end - start)
+            return [data[at - start : at - start + size] for at, size in zip(offsets, sizes, strict=True)]
+        # Scattered members are fetched in file order.
+        order = sorted(range(len(members)), key=offsets.__getitem__)
+        contents = {at: self._content(cursor, offsets[at], sizes[at]) for at in order if sizes[at]}
+        return [contents.get(at, b"") for at in range(len(members))]
 
     def _sizes_to_read(self, options: TarOptions) -> "array[int]":
         wanted = list(map(options.wanted, self.extensions)) if options.wanted else []
@@ -120,9 +130,10 @@ class TarIndex:
                 start, size = sample + 1, 0
         yield range(start, len(self)), 0
 
-    def _content(self, cursor: Cursor, member: int) -> bytes:
-        size = self.sizes[member]
-        if cursor.move_to(self.offsets[member]) and len(data := cursor.read(size)) == size:
+    def _content(self, cursor: Cursor, offset: int, size: int) -> bytes:
+        if not size:
+            return b""
+        if cursor.move_to(offset) and len(data := cursor.read(size)) == size:
             return data
         raise DataError(
             f"the archive is cut short at offset {cursor.position:,}: it changed while it was being read. "

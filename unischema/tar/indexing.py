@@ -12,6 +12,7 @@ from unischema.tar.names import clean_name, plain_key, split_name
 from unischema.tar.samples import DUPLICATE, Ignored, TarOptions, refusal
 
 _NONE = -1
+_FILE = Kind.FILE
 
 
 def build_index(stream: BinaryIO, source: str, options: TarOptions) -> TarIndex:
@@ -52,11 +53,12 @@ class IndexBuilder:
     def scan(self, stream: BinaryIO, never_read: Callable[[Member], None] | None = None) -> None:
         """`never_read` is told of each member that is refused, before its content is passed over."""
         archive = 0
+        folder = Kind.FOLDER
         for member in Scanner(stream, self._source):
             if member.archive != archive:
                 self._end_archive()
                 archive = member.archive
-            if member.kind is not Kind.FOLDER:
+            if member.kind is not folder:
                 self._add(member)
                 if never_read and refusal(member, self._options):
                     never_read(member)
@@ -104,7 +106,8 @@ class IndexBuilder:
 
     def _add(self, member: Member) -> None:
         name = member.name = clean_name(member.name)
-        parts = None if member.kind is Kind.DEVICE else split_name(name, self._options.key_split)
+        is_file = member.kind is _FILE
+        parts = None if not is_file and member.kind is Kind.DEVICE else split_name(name, self._options.key_split)
         if parts is None:
             self._ignored.add(name)
             if not name.startswith("._", name.rfind("/") + 1):  # macOS adds one of these for every file
@@ -115,9 +118,9 @@ class IndexBuilder:
         if key != self._current_key or member.starts_sample:
             self._turn_to(key, member.starts_sample)
         sample = self._current_sample
-        if extension.lower() in self._current_extensions:
+        if (lowered := extension.lower()) in self._current_extensions:
             self._faults.setdefault(sample, (name, DUPLICATE))
-        self._current_extensions.add(extension.lower())
+        self._current_extensions.add(lowered)
         if extension not in self._extension_ids:
             self._extension_ids[extension] = len(self._spellings)
             self._spellings.append(extension)
@@ -127,7 +130,7 @@ class IndexBuilder:
         self._offsets.append(member.offset)
         self._sizes.append(member.size)
         self._extensions.append(self._extension_ids[extension])
-        if member.kind is Kind.FILE and member.size <= self._options.max_member_bytes:
+        if is_file and member.size <= self._options.max_member_bytes:
             return
         self._other_members[name] = member
         if reason := refusal(member, self._options):

@@ -50,21 +50,25 @@ class KeyList:
     def forget(self) -> None:
         """Keep the keys so far, but stop finding them."""
         self._slots = array("i", [0]) * _FIRST_SLOTS  # a key's number plus one
-        self._first = len(self)
+        self._first = self._hashed = len(self)
+        self._greatest = b""
 
     def find(self, key: bytes) -> int | None:
+        if key > self._greatest:  # so keys that come in order are never hashed
+            return None
+        if (len(self) - self._first) * 2 > len(self._slots):
+            self._slots, self._hashed = array("i", [0]) * (4 << (len(self) - self._first).bit_length()), self._first
+        for number in range(self._hashed, len(self)):
+            self._slots[self._place(self[number])] = number + 1
+        self._hashed = len(self)
         held = self._slots[self._place(key)]
         return held - 1 if held else None
 
     def append(self, key: bytes) -> int:
         self.spelt += key
         self.starts.append(len(self.spelt))
-        count = self._slots[self._place(key)] = len(self.starts) - 1
-        if (count - self._first) * 2 > len(self._slots):
-            self._slots = array("i", [0]) * (4 * len(self._slots))
-            for number in range(self._first, count):
-                self._slots[self._place(self[number])] = number + 1
-        return count - 1
+        self._greatest = max(self._greatest, key)
+        return len(self.starts) - 2
 
     def __getitem__(self, number: int) -> bytes:
         return bytes(self.spelt[self.starts[number] : self.starts[number + 1]])

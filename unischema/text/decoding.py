@@ -53,6 +53,8 @@ def decode(data: bytes, name: str | None = None, *, encoding: str | None = None)
 
 def decode_either(data: bytes, encoding: str | None) -> str:
     """As Unicode if it is that, and else in `encoding`. The small files of one source often come from several tools."""
+    if data.isascii() and b"\0" not in data:
+        return data.decode()
     try:
         return decode(data)
     except DataError:
@@ -89,22 +91,42 @@ def read_lines(
     max_line_chars: int = MAX_LINE_CHARS,
 ) -> Iterator[str]:
     """A stream's lines, each with its own end: LF, CRLF or CR. The stream is left open."""
-    source = _PeekedStream(stream)
-    chosen = detect_encoding(source.head, encoding)
-    text = io.TextIOWrapper(io.BufferedReader(source), chosen, newline="")
-    number = 1
-    try:
-        while line := text.readline(max_line_chars + len("\r\n")):
-            if len(line) > max_line_chars and len(line.rstrip("\r\n")) > max_line_chars:
-                raise DataError(
-                    f"line {number} is longer than {max_line_chars:,} characters. Check that this is a file of lines.",
-                    source=name,
-                )
-            # Files joined with `cat` have a mark wherever one of them began.
-            yield line.removeprefix("\ufeff")
-            number += 1
-    except UnicodeError as error:
-        raise _undecodable(error, source.head, chosen, number, name) from None
+    yield from Lines(stream, name, encoding, max_line_chars)
+
+
+class Lines:
+    """A stream's text, which can be taken as `read_lines` gives it or in blocks, by turns."""
+
+    def __init__(
+        self, stream: BinaryIO, name: str | None, encoding: str | None, max_line_chars: int = MAX_LINE_CHARS
+    ) -> None:
+        self._source, self._name, self._max_chars = _PeekedStream(stream), name, max_line_chars
+        self._encoding = detect_encoding(self._source.head, encoding)
+        self.text = io.TextIOWrapper(io.BufferedReader(self._source), self._encoding, newline="")
+        self._number = 1
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            while line := self._rest_of_line():
+                self._number += 1
+                # Files joined with `cat` have a mark wherever one of them began.
+                yield line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise _undecodable(error, self._source.head, self._encoding, self._number, self._name) from None
+
+    def block(self, chars: int) -> str:
+        """About so many characters, in whole lines. It raises a UnicodeError as it is, since lines aren't counted."""
+        return self.text.read(chars) + self._rest_of_line()
+
+    def _rest_of_line(self) -> str:
+        line = self.text.readline(self._max_chars + len("\r\n"))
+        if len(line) > self._max_chars and len(line.rstrip("\r\n")) > self._max_chars:
+            raise DataError(
+                f"line {self._number} is longer than {self._max_chars:,} characters. "
+                "Check that this is a file of lines.",
+                source=self._name,
+            )
+        return line
 
 
 class _PeekedStream(io.RawIOBase):
@@ -118,6 +140,13 @@ class _PeekedStream(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return bool(getattr(self._parts[1], "seekable", bool)())
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        unread = len(self._parts[0].read())
+        return self._parts[1].seek(offset - unread * (whence == io.SEEK_CUR), whence)
 
     def readinto(self, buffer: Any) -> int:
         data = self._parts[0].read(len(buffer)) or self._parts[1].read(len(buffer))

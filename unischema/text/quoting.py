@@ -1,6 +1,7 @@
 """From a table's lines to its rows, however its cells are quoted."""
 
 import csv
+import io
 import itertools
 import re
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from unischema.errors import DataError
+from unischema.text.decoding import Lines
 
 Quoting = Literal["double", "backslash", "none"]
 QUOTINGS: tuple[Quoting, ...] = ("double", "backslash", "none")
@@ -18,6 +20,14 @@ _ESCAPE_OR_QUOTE = re.compile(r'\\[\\"]|"')
 class Row(NamedTuple):
     line: int
     cells: list[str]
+
+
+class Place(NamedTuple):
+    """Where a row starts."""
+
+    position: int
+    """As the text stream's `tell` gives it."""
+    line: int
 
 
 class QuotingError(DataError):
@@ -38,11 +48,19 @@ class Records:
     """
 
     def __init__(
-        self, lines: Iterable[str], first_line: int, name: str | None, delimiter: str, spaced: bool, quoting: str | None
+        self,
+        ahead: Iterable[str],
+        rest: Lines,
+        first_line: int,
+        name: str | None,
+        delimiter: str,
+        spaced: bool,
+        quoting: str | None,
     ) -> None:
+        """`ahead` are the lines that have been taken from `rest` already."""
         self.quoting = quoting or "double"
-        self._lines = iter(lines)
-        self._ahead: deque[str] = deque()
+        self._text, self._lines = rest, iter(rest)
+        self._ahead = deque(ahead)
         self.line = first_line
         """The number of the next line."""
         self._name = name
@@ -77,17 +95,33 @@ class Records:
         self.width = self.width or len(cells)
         return Row(line, cells)
 
-    def next_lines(self, chars: int) -> list[str]:
-        """About so many characters of the lines that come next. They stay there, for `read_row` or `skip`."""
-        chars -= sum(map(len, self._ahead))
-        for text in self._lines if chars > 0 else ():
-            self._ahead.append(text)
-            if (chars := chars - len(text)) <= 0:
-                break
+    def take_text(self, chars: int) -> str:
+        """The lines that were read ahead, or else about so many characters. The caller must advance `line`."""
+        text = "".join(self._ahead) or self._text.block(chars)
+        self._ahead.clear()
+        return text
+
+    def put_back(self, text: str) -> list[str]:
+        """Undo `take_text`. Returns the lines, which now wait for `read_row` or `skip`."""
+        self._ahead.extend(line.removeprefix("\ufeff") for line in io.StringIO(text, newline=""))
         return list(self._ahead)
 
+    @property
+    def is_seekable(self) -> bool:
+        return self._text.text.seekable()
+
+    def place(self) -> Place | None:
+        """Where the next row starts, unless lines have been read ahead."""
+        return None if self._ahead else Place(self._text.text.tell(), self.line)
+
+    def go_to(self, place: Place, quoting: str) -> None:
+        """Go on from a place that an earlier reading found, with the quoting that it ended with."""
+        self._text.text.seek(place.position)
+        self._ahead.clear()
+        self._lines, self.line, self.quoting, self._rivals = iter(self._text), place.line, quoting, set()
+
     def skip(self, lines: int) -> None:
-        """Pass over some of `next_lines`, which the caller has parsed. They must rule out no quoting."""
+        """Pass over lines that were put back, which the caller has parsed. They must rule out no quoting."""
         for _ in range(lines):
             self._ahead.popleft()
         self.line += lines
@@ -96,6 +130,10 @@ class Records:
     def may_be_unquoted(self) -> bool:
         """Whether the quotes of the rows so far could all be just text."""
         return "none" in self._rivals
+
+    @property
+    def may_have_escapes(self) -> bool:
+        return self.quoting == "backslash" or "backslash" in self._rivals
 
     def check_one_reading(self) -> None:
         """At the table's end: refuse it if another quoting fits too, and would have given other rows."""

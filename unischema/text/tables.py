@@ -10,7 +10,7 @@ from typing import BinaryIO
 from unischema.errors import DataError, UsageError
 from unischema.options import check_choice, check_count, suggest
 from unischema.text import table_layout as layout
-from unischema.text.decoding import MAX_LINE_CHARS, read_lines
+from unischema.text.decoding import MAX_LINE_CHARS, Lines
 from unischema.text.numbers import is_number
 from unischema.text.quoting import QUOTINGS, Records
 from unischema.text.quoting import Row as Row
@@ -129,7 +129,8 @@ def read_table(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     if quoting is not None:
         check_choice(quoting, QUOTINGS, "quoting")
-    lines = read_lines(stream, name, encoding=encoding)
+    text = Lines(stream, name, encoding)
+    lines = iter(text)
     delimiter = None if delimiter is None else _checked_delimiter(delimiter)
     sample = list(itertools.islice(lines, 1))
     skipped = 0
@@ -154,9 +155,10 @@ def read_table(
             raise _title_or_header(rows[0], first, skipped, name)
         elif doubt_header:
             _check_is_header(first, rows[rows.index(first) + 1 :], skipped, name, (*expect, *likely))
-    body = itertools.chain(sample[first.line - 1 :], lines)
     # "a, b, c": the spaces belong to the layout, not to the cells.
-    records = Records(body, skipped + first.line, name, delimiter, layout.is_spaced(first), quoting)
+    records = Records(
+        sample[first.line - 1 :], text, skipped + first.line, name, delimiter, layout.is_spaced(first), quoting
+    )
     return Table(name, delimiter, records, columns, null_values, rows[rows.index(first) :])
 
 

@@ -12,7 +12,9 @@ from typing import Any
 from unischema.errors import SchemaError, UsageError
 from unischema.options import check_choice, check_count
 from unischema.schema import Unischema
+from unischema.schema.codecs.custom import CustomCodec
 from unischema.sources.base import Source
+from unischema.sources.neutral import is_ours
 from unischema.storage import Storage, urls
 from unischema.write.operations import BY_MODE, Operation
 
@@ -109,6 +111,13 @@ class Job:
         """This job, ready to run: with its files of classes read."""
         source, class_files = self.source.with_classes_read(storage)
         return replace(self, source=source, class_files=class_files)
+
+    @property
+    def runs_user_code(self) -> bool:
+        codecs = (each.stored_codec for each in self.schema.fields.values()) if self.schema else ()
+        is_foreign = (isinstance(codec, CustomCodec) or not is_ours(type(codec)) for codec in codecs)
+        has_function = self.source.transform or self.source.type_name == "python"
+        return bool(has_function or not is_ours(type(self.source)) or any(is_foreign))
 
     @property
     def places(self) -> list[str]:

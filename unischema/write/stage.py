@@ -13,6 +13,7 @@ from unischema.dataset.metadata.blocks import encode_lines
 from unischema.dataset.metadata.manifest import JobRecord, Manifest
 from unischema.dataset.sharing import NewIndexFile, new_attempt
 from unischema.engines.base import Engine
+from unischema.engines.progress import measured_by
 from unischema.errors import ConflictError, DataError, StorageError, UnischemaError
 from unischema.sources.ignored import total
 from unischema.write.findings import ignored_by
@@ -25,6 +26,7 @@ from unischema.write.plan.numbering import InputNumbering
 from unischema.write.plan.planning import Plan, staging_id
 from unischema.write.rewrites import Rewrites, parts_holding
 from unischema.write.task import shuffle
+from unischema.write.task.heartbeats import TaskGauge
 from unischema.write.task.parts import PartWriter
 from unischema.write.task.receipts import Receipt, class_counts_of, store_metadata
 from unischema.write.task.staging import StagingArea
@@ -125,7 +127,9 @@ class Staged:
             give_up_after=max(budget.count, _REJECTS_WORTH_LISTING) if budget.percent is None else None,
         )
         if work := [(number, each) for number, each in enumerate(plan.task_inputs) if keys[number] not in done]:
-            done |= {receipt.key: receipt for receipt in self.job.source.run(task, work, engine)}
+            sizes = {keys[number]: self._numbering.size(number, each) for number, each in work}
+            with measured_by(TaskGauge(self.area, sizes)):
+                done |= {receipt.key: receipt for receipt in self.job.source.run(task, work, engine)}
         self.source_receipts = [done[key] for key in keys]
         self._write_rejects()
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import PCG64, SeedSequence
 from numpy.typing import NDArray
 
-from unischema.dataset.digests import mix_in_place
+from unischema.dataset.digests import splitmix
 
 _FEISTEL_ROUNDS = 8
 
@@ -81,10 +81,3 @@ def permuted(indices: NDArray[np.int64], sizes: NDArray[np.int64], keys: NDArray
 def row_seeds(seed: int, epoch: int, row_ids: NDArray[Any]) -> NDArray[np.uint64]:
     """One seed for each row."""
     return splitmix(np.uint64(bits(seed, epoch, Purpose.ROWS).random_raw()), row_ids)
-
-
-def splitmix(states: np.uint64 | NDArray[np.uint64], steps: NDArray[Any]) -> NDArray[np.uint64]:
-    """SplitMix64's output some steps on from a state. It also decides the order that `shuffle_seed` writes."""
-    mixed: NDArray[np.uint64] = steps.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed += states
-    return mix_in_place(mixed)

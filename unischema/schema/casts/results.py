@@ -71,12 +71,24 @@ def _take(column: Column, rows: NDArray[Any]) -> Any:
     return column[rows] if isinstance(column, np.ndarray) else column.take(columns.from_numpy(rows))
 
 
+def around_nulls(column: Column, is_null: NDArray[np.bool_], kind: pa.DataType, cast: CastFunction) -> Cast:
+    """Cast the other rows, and give these a null of the type `kind`."""
+    rows = np.flatnonzero(~is_null)
+    if len(rows) in (0, len(is_null)):
+        return (cast if len(rows) else nulls(kind))(column)
+    values, errors = cast(_take(column, rows))
+    places = np.zeros(len(is_null), np.int64)
+    places[rows] = np.arange(len(rows))
+    spread = values.take(columns.with_nulls(columns.from_numpy(places), is_null))
+    return Cast(spread, {int(rows[row]): reason for row, reason in errors.items()})
+
+
 def by_key(values: list[Any], key: Callable[[Any], Hashable], cast: CastFunction) -> Cast:
     """Cast the values that share a key together."""
     keys = list(map(key, values))
-    numbers = {each: number for number, each in enumerate(dict.fromkeys(keys))}
-    if len(numbers) == 1:
+    if keys.count(keys[0]) == len(keys):
         return cast(values)
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(keys))}
     return choose(values, np.fromiter(map(numbers.__getitem__, keys), np.int64), *[cast] * len(numbers))
 
 
@@ -88,7 +100,7 @@ def by_type(column: Column, kind: pa.DataType, cast: CastFunction) -> Cast:
     if not len(column):
         return nulls(kind)(column)
     if isinstance(column, pa.Array):
-        return choose(column, columns.null_mask(column), cast, nulls(kind)) if column.null_count else cast(column)
+        return around_nulls(column, columns.null_mask(column), kind, cast) if column.null_count else cast(column)
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biufM" and not np.ma.is_masked(column):
             return cast(np.asarray(column))

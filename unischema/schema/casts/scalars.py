@@ -18,6 +18,8 @@ from unischema.schema.dtypes import NUMBERS
 
 ScalarCast = Callable[[Column, Target], Cast]
 
+_EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
+
 
 def cast_scalars(column: Column, target: Target) -> Cast:
     """Values in the target's column type. Nulls stay nulls, and text is never read as a number or a time."""
@@ -65,6 +67,12 @@ def _gather(values: list[Any], target: Target) -> Cast:
     if isinstance(first, str | bytes | bytearray | memoryview):
         return _gather_text(values, target) if target.type_name in ("str", "bytes") else target.refuse(values)
     if isinstance(first, datetime.date | np.datetime64) and target.type_name in ("date", "timestamp"):
+        if type(first) is datetime.date:
+            days = np.array(list(map(datetime.date.toordinal, values))) - _EPOCH.toordinal()
+            return _cast_times(days.view("datetime64[D]"), target)
+        if type(first) is datetime.datetime and not any(each.tzinfo for each in values):
+            counts = np.array([(each - _EPOCH) // _MICROSECOND for each in values], np.int64)
+            return _cast_times(counts.view("datetime64[us]"), target)
         moments = list(map(_as_datetime64, values))
         # NumPy's common unit for several times could overflow.
         return by_key(moments, lambda moment: moment.dtype, lambda alike: _cast_times(np.array(alike), target))
@@ -120,10 +128,10 @@ def _as_datetime64(value: Any) -> np.datetime64:
 def _cast_times(moments: NDArray[np.datetime64], target: Target) -> Cast:
     """Nothing is cut off a time, and NaT, which equals nothing, never fits."""
     is_date = pa.types.is_date(target.kind)
-    stored = moments.astype(f"datetime64[{'D' if is_date else target.kind.unit}]")
+    stored = moments.astype(f"datetime64[{'D' if is_date else target.kind.unit}]", copy=False)
     counts = stored.view(np.int64)
-    wrong = stored.astype(moments.dtype) != moments
+    wrong = stored.astype(moments.dtype, copy=False) != moments
     errors = misfits(moments, wrong | (np.abs(counts) >= 2**31) if is_date else wrong, target.column_name)
-    if target.type_name == "date":
+    if target.type_name == "date" and not is_date:
         errors |= misfits(moments, moments.astype("datetime64[D]").astype(moments.dtype) != moments, "date")
     return Cast(columns.from_numpy(counts.astype(np.int32) if is_date else counts).view(target.kind), errors)

@@ -45,9 +45,9 @@ def probe(data: Bytes) -> Header:
     )
 
 
-def is_flawless(data: Bytes, head: Header) -> bool:
-    """Whether a JPEG or PNG file decodes to its end, and no decoder would complain of it."""
-    return jpeg.is_flawless(data) if head.format == "jpeg" else png.is_flawless(data)
+def are_flawless(files: list[bytes], name: str) -> bool:
+    """Whether JPEG or PNG files all decode to their ends, and no decoder would complain of them."""
+    return jpeg.are_flawless(files) if name == "jpeg" else all(map(png.is_flawless, files))
 
 
 def decode_into(data: Bytes, out: Pixels) -> bool:

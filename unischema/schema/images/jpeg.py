@@ -98,11 +98,13 @@ class _NotedPoints:
 _noted = _NotedPoints()
 
 
-def is_flawless(data: Bytes) -> bool:
+def are_flawless(files: list[bytes]) -> bool:
     native = kernels()
-    if native is None or (points := native.check_jpeg(data)) is None:
-        return _complaint(data) is None
-    _noted.add(xxhash.xxh3_64_intdigest(data), points)
+    for data, points in zip(files, native.check_jpegs(files) if native else [None] * len(files), strict=True):
+        if points:
+            _noted.add(xxhash.xxh3_64_intdigest(data), points)
+        elif points is None and _complaint(data) is not None:
+            return False
     return True
 
 
@@ -117,7 +119,7 @@ def seek_points(data: Bytes, checksum: int) -> bytes:
     if native is None:
         return b""
     noted = _noted.get(checksum)
-    return (native.check_jpeg(data) or b"") if noted is None else noted
+    return (native.check_jpegs([data])[0] or b"") if noted is None else noted
 
 
 def _complaint(data: Bytes) -> str | None:

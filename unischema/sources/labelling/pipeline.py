@@ -7,6 +7,7 @@ file to an `Inputs`, which keeps those of one split. In a task, its `entries` tu
 import dataclasses
 import functools
 import os
+import sys
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,9 @@ from unischema.storage import FileInfo, Storage, urls
 class RootedSource(LabelledSource):
     """A source that lists its splits through one `Root`, so that they share listings and class maps."""
 
+    cuts_shards_from: ClassVar[int] = sys.maxsize
+    """A shard of more bytes is given to `cut_shard`."""
+
     def open_root(self, storage: Storage, job: JobState = NO_JOB) -> Root:
         url = getattr(self, "url", None)
         return Root(urls.normalize(url) if isinstance(url, str | os.PathLike) else "", storage, self, job)
@@ -66,13 +70,20 @@ class RootedSource(LabelledSource):
         raise NotImplementedError
 
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[TaskInput]:
-        return files.batches(inputs)
+        cut = functools.partial(self.cut_shard, storage)
+        return files.with_large_shards_cut(inputs, self.cuts_shards_from, cut, files.batches, engine)
+
+    def cut_shard(self, storage: Storage, shard: Input) -> Sequence[object]:
+        """In a task: the details of the tasks that are to share a shard."""
+        return ()
 
 
 @dataclass(frozen=True)
 class FileContext(ReadContext):
     taken: frozenset[str] = frozenset()
     """The entries that the job's fields take."""
+    piece: object = None
+    """One of the details that `cut_shard` gave, if the task has only a piece of a shard."""
 
     def wants(self, entry: str) -> bool:
         """Whether an entry that is costly to make is of any use to the job."""
@@ -89,7 +100,7 @@ class FileSource(RootedSource):
     def read(self, task_input: TaskInput, context: ReadContext) -> Iterator[Item]:
         taken = frozenset(taken_entries(self.fields, context.schema))
         takes_all = context.takes_all or self.transform is not None
-        own = FileContext(context.storage, context.schema, context.classes, takes_all, taken)
+        own = FileContext(context.storage, context.schema, context.classes, takes_all, taken, task_input.detail)
         for items in files.read_ahead(functools.partial(self._items, own), task_input.inputs, context.storage):
             yield from items
 

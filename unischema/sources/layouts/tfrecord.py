@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar
 
@@ -28,6 +28,7 @@ from unischema.text import decode
 SHARD_NAME = re.compile(
     r"(\.(tfrecords?|tfrec|records?)([-_.]?\d+(-of-\d+)?)?|-\d{5}-of-\d{5})(\.(gz|zlib|zz))?$", re.IGNORECASE
 )
+_PIECE_BYTES = 32 << 20
 DETECTION_IMAGE = "image/encoded"
 DETECTION_EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
 
@@ -51,6 +52,7 @@ class TfrecordSource(ShardLayout):
 
     type_name: ClassVar[str] = "tfrecord"
     shard_name = SHARD_NAME
+    cuts_shards_from = 2 * _PIECE_BYTES
 
     def list_split(self, root: Root, name: str | None) -> Listing:
         shards = self.find_shards(root, name)
@@ -62,16 +64,21 @@ class TfrecordSource(ShardLayout):
         declared = {entry: each.classes for found in features.values() for entry, each in found.items() if each.classes}
         return Listing(inputs, name, class_maps=declared)
 
+    def cut_shard(self, storage: Storage, shard: Input) -> Sequence[object]:
+        with storage.open(shard.files[0].url) as stream:
+            return tfrecord_file.pieces(stream, _PIECE_BYTES) if stream.seekable() else ()
+
     def read(self, task_input: TaskInput, context: ReadContext) -> Iterator[Item]:
         fields = self._fields_by_entry(context.schema)
         takes_all = context.takes_all or self.transform is not None
         takes_boxes = context.takes_all or "boxes" in fields
+        piece = task_input.detail_as(tfrecord_file.Piece) if task_input.detail else tfrecord_file.Piece()
         for shard in task_input.inputs:
             features: dict[str, Feature] = shard.detail_as(dict)
             # A field of bytes takes an encoded feature as it is stored.
             wanted = (name for name in features if (fields[name].type_name != "bytes" if name in fields else takes_all))
             encoded = {name: features[name] for name in wanted if features[name].is_encoded}
-            for position, example in enumerate(self._examples(shard, context.storage)):
+            for position, example in enumerate(self._examples(shard, context.storage, piece), piece.first):
                 try:
                     if isinstance(example, DataError):
                         raise example
@@ -88,9 +95,11 @@ class TfrecordSource(ShardLayout):
                 else:
                     yield Sample(shard.id, f"record {position}", position, entries)
 
-    def _examples(self, shard: Input, storage: Storage) -> Iterator[dict[str, Any] | DataError]:
+    def _examples(
+        self, shard: Input, storage: Storage, piece: tfrecord_file.Piece
+    ) -> Iterator[dict[str, Any] | DataError]:
         with _open_records(storage, shard.files[0].url) as stream:
-            for record in tfrecord_file.records(stream, shard.id, self.max_member_bytes):
+            for record in tfrecord_file.records(stream, shard.id, self.max_member_bytes, piece):
                 try:
                     yield record if isinstance(record, DataError) else tfrecord_file.parse_example(record)
                 except DataError as error:

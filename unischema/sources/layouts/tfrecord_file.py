@@ -2,10 +2,12 @@
 
 import functools
 import struct
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unischema.errors import DataError
 from unischema.mapping.contents import too_large
@@ -14,12 +16,17 @@ from unischema.options import require
 HEADER = struct.Struct("<QI")
 """A record's length, and the checksum of that."""
 
-_PURPOSE = "Reading TFRecord files"
+_PURPOSE = "Working with TFRecord files"
 _SKIP_BYTES = 1 << 20
 
 
+@functools.cache
+def _crc_function() -> Any:
+    return require("google_crc32c", "layouts", _PURPOSE).value
+
+
 def _masked_crc(data: bytes) -> int:
-    crc = require("google_crc32c", "layouts", _PURPOSE).value(data)
+    crc = _crc_function()(data)
     return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -27,13 +34,38 @@ def starts_record(head: bytes) -> bool:
     return len(head) >= HEADER.size and HEADER.unpack_from(head)[1] == _masked_crc(head[:8])
 
 
-def records(stream: BinaryIO, source: str, max_bytes: int) -> Iterator[bytes | DataError]:
+class Piece(NamedTuple):
+    """Consecutive records of a file."""
+
+    first: int = 0
+    start: int = 0
+    end: int = sys.maxsize
+
+
+def pieces(stream: BinaryIO, size: int) -> list[Piece]:
+    """Cut an uncompressed file by its records' lengths. The tasks check those, so damage simply ends the search."""
+    starts, number, offset = [(0, 0)], 0, 0
+    while starts_record(head := stream.read(HEADER.size)):
+        if offset - starts[-1][1] >= size:
+            starts.append((number, offset))
+        number, offset = number + 1, offset + HEADER.size + int.from_bytes(head[:8], "little") + 4
+        if offset > sys.maxsize:
+            break
+        stream.seek(offset)
+    ends = [*(start for _, start in starts[1:]), sys.maxsize]
+    return [Piece(*start, end) for start, end in zip(starts, ends, strict=True)]
+
+
+def records(stream: BinaryIO, source: str, max_bytes: int, piece: Piece) -> Iterator[bytes | DataError]:
     """A record whose content is damaged is yielded as an error. Damage that hides the next one's start is raised."""
-    number = offset = 0
-    while head := stream.read(HEADER.size):
-        place = f"record {number}, at offset {offset:,}"
+    number, offset, end = piece
+    if offset:
+        stream.seek(offset)
+    while offset < end and (head := stream.read(HEADER.size)):
         if len(head) == HEADER.size and not starts_record(head):
-            cause = f"the length of {place}, fails its checksum" if number else "it isn't a TFRecord file"
+            cause = (
+                f"the length of {_place(number, offset)}, fails its checksum" if number else "it isn't a TFRecord file"
+            )
             raise DataError(f"{cause}. Check the path, or copy the file again.", source=source)
         length = int.from_bytes(head[:8], "little")
         data = stream.read(length) if length <= max_bytes else None
@@ -41,7 +73,9 @@ def records(stream: BinaryIO, source: str, max_bytes: int) -> Iterator[bytes | D
             _skip(stream, length)
         checksum = stream.read(4)
         if len(checksum) < 4:
-            raise DataError(f"it is cut short in {place}. Copy or download the file again.", source=source)
+            raise DataError(
+                f"it is cut short in {_place(number, offset)}. Copy or download the file again.", source=source
+            )
         if data is None:
             yield too_large(length, max_bytes)
         elif int.from_bytes(checksum, "little") != _masked_crc(data):
@@ -51,6 +85,10 @@ def records(stream: BinaryIO, source: str, max_bytes: int) -> Iterator[bytes | D
         number, offset = number + 1, offset + HEADER.size + length + 4
 
 
+def _place(number: int, offset: int) -> str:
+    return f"record {number}, at offset {offset:,}"
+
+
 def _skip(stream: BinaryIO, length: int) -> None:
     while length and (skipped := stream.read(min(length, _SKIP_BYTES))):
         length -= len(skipped)
@@ -58,30 +96,48 @@ def _skip(stream: BinaryIO, length: int) -> None:
 
 def parse_example(record: bytes) -> dict[str, Any]:
     """By feature: a list of bytes, or an array of float32 or int64. One of no kind is an empty list."""
-    example_class, decode_error = _example_class()
     try:
-        example = example_class.FromString(record)
-    except decode_error:
+        example = example_class().FromString(record)
+    except require("google.protobuf.message", "layouts", _PURPOSE).DecodeError:
         raise DataError("it isn't a tf.train.Example. Read other records with a PythonSource.") from None
     if example.HasField("feature_lists"):
         raise DataError("it is a tf.train.SequenceExample, whose lists would be lost. Read it with a PythonSource.")
     features: dict[str, Any] = {}
     for entry in example.features.feature:
-        if entry.value.HasField("float_list"):
-            features[entry.key] = np.array(entry.value.float_list.value, np.float32)
-        elif entry.value.HasField("int64_list"):
-            features[entry.key] = np.array(entry.value.int64_list.value, np.int64)
+        feature = entry.value
+        if feature.HasField("float_list"):
+            features[entry.key] = np.array(feature.float_list.value[:], np.float32)
+        elif feature.HasField("int64_list"):
+            features[entry.key] = np.array(feature.int64_list.value[:], np.int64)
         else:
-            features[entry.key] = list(entry.value.bytes_list.value)
+            features[entry.key] = feature.bytes_list.value[:]
     return dict(sorted(features.items()))
 
 
+def serialized_example(features: Mapping[str, list[bytes] | NDArray[Any]]) -> bytes:
+    """The reverse of `parse_example`."""
+    example = example_class()()
+    for name, values in features.items():
+        feature = example.features.feature.add(key=name).value
+        if isinstance(values, list):
+            feature.bytes_list.value.extend(values)
+        else:
+            (feature.float_list if values.dtype.kind == "f" else feature.int64_list).value.extend(values.tolist())
+    return bytes(example.SerializeToString())
+
+
+def framed(record: bytes) -> bytes:
+    """A record as it lies in a file: after its length, and with the checksums of both."""
+    head = HEADER.pack(len(record), _masked_crc(len(record).to_bytes(8, "little")))
+    return b"".join([head, record, _masked_crc(record).to_bytes(4, "little")])
+
+
 @functools.cache
-def _example_class() -> tuple[Any, type[Exception]]:
+def example_class() -> Any:
     """The message is declared in a pool of our own, so that it can't clash with TensorFlow's in the same process."""
-    descriptors, pools, factory, message = (
+    descriptors, pools, factory = (
         require(f"google.protobuf.{name}", "layouts", _PURPOSE)
-        for name in ("descriptor_pb2", "descriptor_pool", "message_factory", "message")
+        for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
     )
     # For each message, its fields in the order of their numbers. A map is a list of keys with values.
     messages = {
@@ -103,4 +159,4 @@ def _example_class() -> tuple[Any, type[Exception]]:
             declared.field.add(name=field, number=number, label=f"LABEL_{label.upper()}", **typed)
     pool = pools.DescriptorPool()
     pool.Add(file)
-    return factory.GetMessageClass(pool.FindMessageTypeByName("Example")), message.DecodeError
+    return factory.GetMessageClass(pool.FindMessageTypeByName("Example"))

@@ -22,6 +22,9 @@ class LocalBackend(Backend):
         return _info(url, os.stat(url))
 
     def read(self, url: str, start: int, end: int | None) -> bytes:
+        if not start and end is None:
+            with io.FileIO(url) as whole:
+                return whole.readall()
         if not start or end is None:  # a pipe has no pread; the tiny buffer avoids reading past `end`
             with open(url, "rb", buffering=16) as file:
                 if start:

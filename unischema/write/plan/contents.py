@@ -169,13 +169,11 @@ class ChecksummingStorage(StorageView):
     def __init__(self, inner: Storage, files: Sequence[tuple[FileInfo, int, int]]) -> None:
         """`files` come with the task's piece of each, and their number of pieces."""
         super().__init__(inner)
-        self._pieces = {
-            (file.url, piece, pieces): _Piece(inner, file, piece, pieces)
-            for file, piece, pieces in files
-            if is_stable(file)
-        }
-        self._by_url = {url: each for (url, _, _), each in self._pieces.items()}
-        self._whole_sizes: dict[str, int] = {}
+        self._files = {file.url: (file, piece, pieces) for file, piece, pieces in files}
+        self._pieces: dict[str, _Piece] = {}
+        self._whole: dict[str, tuple[int, str]] = {}
+        """By URL: the size and checksum of a file that was read in one call, as small ones are."""
+        self._streams: dict[str, BinaryIO] = {}
 
     def children(self, url: str) -> list[FileInfo]:
         return self.inner.children(url)
@@ -188,26 +186,47 @@ class ChecksummingStorage(StorageView):
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
         data = self.inner.read(url, start, end)
-        if piece := self._by_url.get(url):
+        if start == 0 and end is None and url in self._files and self._files[url][2] == 1:
+            self._whole[url] = len(data), checksum(data)
+        elif piece := self._piece_of(url):
             piece.see(start, data)
-            if start == 0 and end is None:
-                self._whole_sizes[url] = len(data)
         return data
 
     def open(self, url: str) -> BinaryIO:
-        stream, piece = self.inner.open(url), self._by_url.get(url)
-        if piece is None or (type(url) is str and not self.backend(url).remote):  # a disk's cache still has the file
-            return stream
-        return cast(BinaryIO, io.BufferedReader(_WatchedStream(stream, piece), _BUFFER_BYTES))
+        stream, piece = self.inner.open(url), self._piece_of(url)
+        if piece and (type(url) is not str or self.backend(url).remote):  # a disk's cache still has a local file
+            stream = cast(BinaryIO, io.BufferedReader(_WatchedStream(stream, piece), _BUFFER_BYTES))
+        self._streams[url] = stream
+        return stream
+
+    def _piece_of(self, url: str) -> _Piece | None:
+        if url not in self._pieces and url in self._files and is_stable(self._files[url][0]):
+            self._pieces.setdefault(url, _Piece(self.inner, *self._files[url]))
+        return self._pieces.get(url)
+
+    def share_read(self) -> float | None:
+        """How much of the task's files lies behind it, or None if their size isn't known."""
+        done = total = 0.0
+        for url, (file, piece, pieces) in self._files.items():
+            size, stream = max(file.size, 0) / pieces, self._streams.get(url)
+            if url in self._whole or (stream and stream.closed):
+                done += size
+            elif stream and stream.seekable():
+                done += min(max(stream.tell() - piece * size, 0), size)
+            total += size
+        return done / total if total else None
 
     def checksum(self, file: FileInfo, piece: int, pieces: int) -> str | None:
         """The checksum of a piece of a file, for the ledger. Fails if the file changed since it was listed."""
-        if (watched := self._pieces.get((file.url, piece, pieces))) is None:
+        if not is_stable(file):
             return None
-        found = watched.finish()
-        if pieces == 1 and file.url in self._whole_sizes and file.size >= 0:
-            unchanged = self._whole_sizes[file.url] == file.size
+        if file.url in self._whole and file.size >= 0 and pieces == 1:
+            size, found = self._whole[file.url]
+            unchanged = size == file.size
         else:
+            # Inputs that share a file may have different pieces of it.
+            watched = self._piece_of(file.url) if self._files[file.url][1:] == (piece, pieces) else None
+            found = (watched or _Piece(self.inner, file, piece, pieces)).finish()
             now = self.inner.stat(file.url)
             unchanged = now.size == file.size and (now.etag == file.etag if file.etag else now.mtime == file.mtime)
         if not unchanged:

@@ -64,7 +64,7 @@ class MoveFinder:
 
     def find(self, rewritten: Mapping[str, Pair]) -> list[Pair]:
         """One-to-one pairs. `rewritten` are known inputs with another main file, which a move may have put there."""
-        option = self._baseline.source.moved or {}
+        option = self._baseline.source.moves(lambda start: any(name.startswith(start) for name in self._gone))
         given = {urls.identity(old): new and urls.identity(new) for old, new in option.items()}
         for each, record in self._renamed((old, new) for old, new in given.items() if new):
             self._add(Pair(each, record, vouched=True))

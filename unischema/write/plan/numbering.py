@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unischema.dataset.metadata.provenance import first_source_number
+from unischema.sources.files import size_of
 from unischema.sources.inputs import Input, TaskInput
 from unischema.write.plan.contents import stamp_of
 from unischema.write.plan.fingerprint import digest
@@ -47,6 +48,10 @@ class InputNumbering:
             else:
                 uses.append(InputUse(number))
         return uses
+
+    def size(self, task: int, task_input: TaskInput) -> int:
+        """About how many bytes a task reads."""
+        return sum(size_of(each) // len(self._shared.get(each.id) or [task]) for each in task_input.inputs)
 
     def _described(self, each: Input, task: int) -> list[Any]:
         tasks = self._shared.get(each.id)

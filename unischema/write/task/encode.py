@@ -1,7 +1,8 @@
 """From a source's items to checked Arrow batches, with every sample accounted for."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,12 +79,11 @@ class Encoder:
 
     def _rows_of(self, items: Iterable[Item]) -> Iterator[Sample | SampleBatch | DataError]:
         """What is left for the mapper, once the transform has run and the samples of purged files are dropped."""
+        transform, purged = self._mapper.transform, self._purged
         for item in items:
             if isinstance(item, Ignored):
                 self._receipt.ignored.add(item)
-            elif isinstance(item, DataError) or not (
-                self._mapper.transform or (self._purged and _may_hold_files(item))
-            ):
+            elif not (transform or (purged and _may_hold_files(item))) or isinstance(item, DataError):
                 yield item
             else:
                 for sample in item.samples() if isinstance(item, SampleBatch) else [item]:
@@ -119,15 +119,15 @@ class Encoder:
             if array.null_count:
                 self._receipt.nulls[name] = self._receipt.nulls.get(name, 0) + array.null_count
         numbers = rows.source_numbers[kept]
-        of_inputs = [self._input_numbers.get(source, UNKNOWN_SOURCE) for source in sources]
+        of_inputs = list(map(self._input_numbers.get, sources, itertools.repeat(UNKNOWN_SOURCE)))
         batch = pa.RecordBatch.from_arrays(arrays, schema=self._arrow_schema)
         return EncodedRows(
             batch, sources, rows.positions[kept], np.where(numbers == UNKNOWN_SOURCE, of_inputs, numbers)
         )
 
 
-def _may_hold_files(item: Sample | SampleBatch) -> bool:
-    return isinstance(item, Sample) or any(
+def _may_hold_files(item: Sample | SampleBatch | DataError) -> bool:
+    return not isinstance(item, SampleBatch) or any(
         column.dtype == object
         if isinstance(column, np.ndarray)
         else isinstance(column, pa.Array) and columns.is_binary(column.type)
@@ -135,6 +135,9 @@ def _may_hold_files(item: Sample | SampleBatch) -> bool:
     )
 
 
-def row_sizes(arrays: Iterable[pa.Array]) -> NDArray[np.int64]:
-    sizes: NDArray[np.int64] = np.sum([columns.cell_sizes(array) for array in arrays], axis=0)
+def row_sizes(arrays: Sequence[pa.Array]) -> NDArray[np.int64]:
+    widths = [columns.fixed_width(array.type) for array in arrays]
+    sizes = np.full(len(arrays[0]), sum(widths), np.int64)
+    for array in (array for array, width in zip(arrays, widths, strict=True) if not width):
+        sizes += columns.cell_sizes(array)
     return sizes

@@ -28,6 +28,7 @@ from unischema.write.task.row_groups import row_groups
 from unischema.write.task.staging import StagingArea
 
 _PAGE_BYTES = 384 << 10
+_SAMPLED_ROWS = 4096
 PART_BYTES = 512 << 20
 PART_ROW_GROUPS = 2000
 """A task that holds more goes on in further parts, which keeps files and footers a handy size."""
@@ -95,7 +96,8 @@ class PartWriter:
         return replace(part, row_index=entry), index
 
     def _fill(self, file: BinaryIO, groups: Iterator[pa.Table], row_index: RowIndexBuilder) -> None:
-        options = _parquet_options(self.schema, row_index)
+        first = next(groups)
+        options = _parquet_options(self.schema, row_index, first)
         writer = pq.ParquetWriter(pa.PythonFile(file, "w"), self.schema.as_arrow_schema(), **options)
 
         def write(group: pa.Table) -> None:
@@ -104,7 +106,7 @@ class PartWriter:
 
         try:
             # One group is compressed and written, outside the GIL, while the next is read and encoded.
-            for _ in map_ahead(write, groups, 1, ahead=1):
+            for _ in map_ahead(write, itertools.chain([first], groups), 1, ahead=1):
                 pass
         except BaseException:
             with contextlib.suppress(Exception):
@@ -144,10 +146,10 @@ def _local_faults() -> Iterator[None]:
         ) from None
 
 
-def _parquet_options(schema: Unischema, row_index: RowIndexBuilder) -> dict[str, Any]:
+def _parquet_options(schema: Unischema, row_index: RowIndexBuilder, first: pa.Table) -> dict[str, Any]:
     fields = schema.fields.values()
     scalars = [f.name for f in fields if f.stored_codec.is_scalar and f.type_name != "bytes"]
-    repetitive = [name for name in scalars if "float" not in schema.fields[name].type_name]
+    repetitive = [name for name in scalars if "float" not in schema.fields[name].type_name and _repeats(first[name])]
     compressions = {_leaf_path(f): f.stored_codec.compression for f in fields}
     has_arrays = any(f.stored_codec.is_dense and not f.stored_codec.is_native for f in fields)
     return {
@@ -161,6 +163,12 @@ def _parquet_options(schema: Unischema, row_index: RowIndexBuilder) -> dict[str,
         "data_page_size": OWN_PAGE_BYTES if row_index.needs_own_pages else _PAGE_BYTES,
         "write_batch_size": 1 if row_index.needs_own_pages else 128 if has_arrays else 1024,
     }
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary would pay, to judge by the first rows. One of distinct values costs time and bytes."""
+    sample = column[:_SAMPLED_ROWS]
+    return len(sample) < _SAMPLED_ROWS // 16 or len(sample.unique()) < 0.6 * (len(sample) - sample.null_count)
 
 
 def _leaf_path(field: UnischemaField) -> str:

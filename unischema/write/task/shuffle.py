@@ -14,8 +14,8 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from unischema.dataset.digests import splitmix
 from unischema.errors import StorageError
-from unischema.read.order.randomness import splitmix
 from unischema.schema import columns
 from unischema.sources.inputs import Input
 from unischema.storage import Storage

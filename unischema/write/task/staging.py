@@ -11,6 +11,8 @@ from unischema.storage import urls
 from unischema.threads import map_in_threads
 from unischema.write.task.receipts import Receipt
 
+HEARTBEAT_SUFFIX = ".progress"
+
 
 @dataclass(frozen=True)
 class StagingArea:
@@ -35,7 +37,10 @@ class StagingArea:
 
     def leave(self, run: str) -> None:
         self.folder.storage.delete(self.url(run + RUN_MARKER))
-        if self._sizes().keys() <= {STAGING_PLAN}:
+        names = self.sizes().keys()
+        heartbeats = {name for name in names if name.endswith(HEARTBEAT_SUFFIX)}  # of tasks that failed
+        self._delete(map(self.url, heartbeats))
+        if names - heartbeats <= {STAGING_PLAN}:
             self.folder.storage.delete(self.url(STAGING_PLAN))
             self.folder.storage.remove_empty_folder(self.url())
 
@@ -44,12 +49,14 @@ class StagingArea:
 
     def reusable(self, stage: str, keys: Collection[str]) -> dict[str, Receipt]:
         """By key, the newest receipt of each task that an earlier run finished, and whose files are all still there."""
-        sizes = self._sizes()
-        names = [
-            name for name in sizes if (m := re.fullmatch(rf"{stage}-\d+-(\w+)-\w+\.receipt", name)) and m[1] in keys
-        ]
-        fresh = [receipt for receipt in self._read_all(names) if receipt.is_fresh]
+        sizes = self.sizes()
+        fresh = [receipt for receipt in self.receipts(sizes, stage, keys) if receipt.is_fresh]
         return {each.key: each for each in sorted(fresh, key=lambda each: each.started) if self._is_whole(each, sizes)}
+
+    def receipts(self, names: Iterable[str], stage: str, keys: Collection[str]) -> list[Receipt]:
+        """Those of some tasks, among the files `names`."""
+        pattern = re.compile(rf"{stage}-\d+-(\w+)-\w+\.receipt")
+        return self._read_all([name for name in names if (found := pattern.fullmatch(name)) and found[1] in keys])
 
     def tidy(self, receipts: Sequence[Receipt]) -> None:
         """Drop what served a run that has committed, other than its parts."""
@@ -65,7 +72,7 @@ class StagingArea:
         """Delete all that was staged here, by tasks that failed too, except the parts whose paths are `committed`."""
         kept = {path.removesuffix(".parquet") for path in committed}
         indexes = self.folder.storage.children(self.folder.path(ROW_INDEXES))
-        files = [*map(self.url, self._sizes()), *(each.url for each in indexes if self.id in urls.basename(each.url))]
+        files = [*map(self.url, self.sizes()), *(each.url for each in indexes if self.id in urls.basename(each.url))]
         is_needed = {url: url.endswith(RUN_MARKER) or urls.basename(url).partition(".")[0] in kept for url in files}
         self._delete(url for url in files if not is_needed[url])
 
@@ -73,7 +80,7 @@ class StagingArea:
         """Delete earlier tries at a run's inputs, so that a job that fails every night stages them only once."""
         if self._has_other_runs(run):
             return
-        names = {name for name in self._sizes() if name.endswith(".receipt")} - {receipt.name for receipt in kept}
+        names = {name for name in self.sizes() if name.endswith(".receipt")} - {receipt.name for receipt in kept}
         outdated = [receipt for receipt in self._read_all(sorted(names)) if receipt.first_input in first_inputs]
         self._delete(self.url(receipt.name) for receipt in outdated)
         # No run can come by these parts any more. One that did so before is still running, or has committed.
@@ -84,9 +91,9 @@ class StagingArea:
         return max(self.folder.versions(), default=None) == parent
 
     def _has_other_runs(self, run: str) -> bool:
-        return any(name.endswith(RUN_MARKER) and name != run + RUN_MARKER for name in self._sizes())
+        return any(name.endswith(RUN_MARKER) and name != run + RUN_MARKER for name in self.sizes())
 
-    def _sizes(self) -> dict[str, int]:
+    def sizes(self) -> dict[str, int]:
         return {urls.basename(entry.url): entry.size for entry in self.folder.storage.children(self.url())}
 
     def _is_whole(self, receipt: Receipt, sizes: dict[str, int]) -> bool:

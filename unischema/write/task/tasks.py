@@ -19,6 +19,7 @@ from unischema.write.plan.numbering import InputNumbering
 from unischema.write.task import shuffle
 from unischema.write.task.admission import admit
 from unischema.write.task.encode import Encoder
+from unischema.write.task.heartbeats import with_heartbeats
 from unischema.write.task.parts import PartWriter
 from unischema.write.task.receipts import Receipt
 
@@ -56,6 +57,7 @@ class WriteTask:
         barred: Counter[str] = Counter()
         try:
             rows = admit(self.admission, encoder.encode(items, self.give_up_after), barred, encoder.purged_by_source)
+            rows = with_heartbeats(rows, staging, receipt, storage.share_read)
             if output.shuffle_seed is None:
                 self.writer.write(((each.batch, each.source_numbers) for each in rows), receipt)
             else:
