@@ -95,7 +95,7 @@ def _count(items: Iterable[Any]) -> int:
 
 
 def _tensor_options(reader: Any) -> dict[str, Any]:
-    fills = {name: value for name in reader.schema.fields for start, value in _FILL.items() if name.startswith(start)}
+    fills = {name: _FILL[kind] for name in reader.schema.fields if (kind := name.rstrip("0123456789")) in _FILL}
     return {"variable_shapes": "padded", "null_fill": fills}
 
 

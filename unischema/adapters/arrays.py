@@ -42,6 +42,8 @@ class PlainField:
 
     def dense(self, batch: Batch) -> Array:
         """The batch of a field with a fixed shape."""
+        if type(batch) is np.ndarray and batch.dtype == self.dtype:
+            return batch
         values = np.asarray(batch)
         if self.null_fill is not None and (nulls := null_rows(batch)).any():
             values[nulls] = self.null_fill
@@ -66,9 +68,9 @@ class PlainField:
 
     def padded(self, batch: Batch) -> Array:
         if isinstance(batch, Ragged) and batch.values.size < _LARGE_ROW * len(batch):
-            padded = self._blank(batch.shapes)
-            places: Sequence[Array] = np.indices(padded.shape, sparse=True)
-            inside = (places[axis] < batch.shapes[places[0], axis - 1] for axis in range(1, padded.ndim))
+            padded, sizes = self._blank(batch.shapes), batch.shapes.T.astype(np.int32)
+            places: Sequence[Array] = np.indices(padded.shape, np.int32, sparse=True)
+            inside = (places[axis] < sizes[axis - 1].reshape(places[0].shape) for axis in range(1, padded.ndim))
             padded[functools.reduce(np.logical_and, inside)] = self._cast(batch.values)
             return padded
         cells = self.cells(batch)  # large rows, or rows that were made one at a time, as photos are
@@ -156,7 +158,8 @@ class UnfilledNulls:
 
     def found_in(self, batches: Sequence[Batch]) -> dict[int, NDArray[np.bool_]]:
         """The null rows of the known fields, and of any others that have such nulls here, as after a transform."""
-        nulls = {number: null_rows(batches[number]) for number in self._names}
+        suspects = (n for n in self._names if n in self.known or type(batches[n]) is not np.ndarray)
+        nulls = {number: null_rows(batches[number]) for number in suspects}
         return {number: rows for number, rows in nulls.items() if number in self.known or rows.any()}
 
     def message(self, numbers: Iterable[int]) -> str:

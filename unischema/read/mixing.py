@@ -338,7 +338,7 @@ class _Mixer:
         (choices, own), self._next = self._next, next(self._turns, None)
         if len(own) == 1:
             taken = [next(self._slicers[number].take(1)) for number in choices.tolist()]
-            columns = [batches.concatenate([column]) for column in taken[own[0]]]
+            columns = taken[own[0]]
         else:  # single rows
             counts = np.bincount(choices, minlength=len(self._slicers)).tolist()
             parts = [part for slicer, n in zip(self._slicers, counts, strict=True) for part in slicer.take(n)]

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from unischema.schema import recycling
 
 _ALIGNMENT = 64
+_SPARSE = 256
 _NUMBER_DTYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bhiqBHIQefd"}
 _NUMBER_DTYPES[pa.date32().id] = np.dtype(np.int32)
 
@@ -137,6 +138,21 @@ def list_column(lengths: NDArray[Any], elements: pa.Array, nulls: NDArray[np.boo
     kind = pa.list_(pa.field("element", elements.type))
     validity = None if nulls is None else from_numpy(~nulls).buffers()[1]
     return pa.Array.from_buffers(kind, len(lengths), [validity, pa.py_buffer(bounds)], children=[elements])
+
+
+def take(column: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
+    """Some rows. Lists of numbers are copied as runs of bytes, where Arrow would pick each element."""
+    kind, numbers = column.type, from_numpy(rows)
+    is_flat = pa.types.is_list(kind) and kind.value_type.id in _NUMBER_DTYPES and not column.values.null_count
+    if not is_flat or not len(column.values) or len(rows) * _SPARSE < len(column) or column.null_count:
+        return column.take(numbers)
+    width, elements = kind.value_type.bit_width // 8, column.values
+    bounds = (offsets(column).astype(np.int64) + elements.offset) * width
+    runs = pa.Array.from_buffers(pa.large_binary(), len(column), [None, pa.py_buffer(bounds), elements.buffers()[1]])
+    taken = runs.take(numbers)
+    bounds = (offsets(taken) // width).astype(np.int32)
+    elements = pa.Array.from_buffers(elements.type, bounds[-1], [None, taken.buffers()[2]])
+    return pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(bounds)], children=[elements])
 
 
 def binary_data(column: pa.Array) -> NDArray[np.uint8]:

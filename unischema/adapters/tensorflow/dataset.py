@@ -105,7 +105,7 @@ class _Feed:
         self._waiting.pop(number, None)
 
     def _begin(self, number: int) -> Pass:
-        reader, chunking = self._reader, Chunking(_GROUP_BYTES if self.grouped else 1)
+        reader, chunking = self._reader, Chunking(_GROUP_BYTES if self.grouped else None)
         if _keras_is_building_a_model():
             return reader.open_pass(chunking, reader.timeline.resume_point(reader.loop_start))
         if self._seeks != reader.seeks:  # a state was loaded since
@@ -140,9 +140,10 @@ class _Feed:
 
     def _pieces(self, chunk: Chunk) -> list[list[Array]]:
         """Groups of equal items. A short batch is a group of its own, and so is the last item of a pass."""
-        if not self.grouped:
-            return [self._crossing.parts(chunk.columns)]
         size = self._reader.batch_size or 1
+        if not self.grouped:
+            starts = range(0, chunk.rows, size)
+            return [self._crossing.parts([column[at : at + size] for column in chunk.columns]) for at in starts]
         last_apart = chunk.last or chunk.rows % size
         cuts = sorted({0, (chunk.items - 1) * size if last_apart else 0, chunk.rows})
         pieces = []

@@ -141,7 +141,7 @@ class ReaderDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._check_shards(surroundings)
         self._iterations += 1
         is_batched = self._reader.batched_output
-        chunking = Chunking(1 if is_batched else _ROWS_CHUNK_BYTES)
+        chunking = Chunking(None if is_batched else _ROWS_CHUNK_BYTES)
         if worker:
             chunking = replace(chunking, worker=worker.id, workers=worker.num_workers)
         # The workers of one DataLoader iteration have consecutive seeds.
@@ -252,11 +252,15 @@ class _WorkerIterator:
         self._start_at(position, replace(self._chunking, worker=0, turn=state["turn"]))
 
 
-def _read(reader: Stream, converter: Converter, start: StreamPosition, chunking: Chunking) -> Iterator[dict[Any, Any]]:
-    with reader.open_pass(chunking, start) as reading:
+def _read(
+    reader: Stream, converter: Converter, position: StreamPosition, chunking: Chunking
+) -> Iterator[dict[Any, Any]]:
+    with reader.open_pass(chunking, position) as reading:
         for chunk in reading:
-            if reader.batched_output:
-                yield converter.batch(chunk.columns)
+            if size := reader.batch_size:
+                prepared = converter.prepared(chunk.columns)
+                for start in range(0, chunk.rows, size):
+                    yield converter.batch([column[start : start + size] for column in prepared])
             else:
                 yield from converter.rows(chunk.columns)
 

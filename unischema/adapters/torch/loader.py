@@ -145,11 +145,11 @@ class ReaderLoader:
         held_rows = items_before = 0
         ends_with_one_row = len(self._regrouped_runs(reading.start)) > 1
         for chunk in reading:
-            start, skipped = skipped, 0
+            start, skipped, prepared = skipped, 0, self._converter.prepared(chunk.columns)
             for end in (chunk.rows - 1, chunk.rows) if chunk.last and ends_with_one_row else (chunk.rows,):
                 while start < end or (held and chunk.last):
                     stop = min(start + self.batch_size - held_rows, end)
-                    held.append([column[start:stop] for column in chunk.columns])
+                    held.append([column[start:stop] for column in prepared])
                     held_rows += stop - start
                     start = stop
                     if held_rows == self.batch_size or chunk.last or not regrouped:

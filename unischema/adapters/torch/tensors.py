@@ -33,8 +33,19 @@ class Converter:
         self._names = [field.name for field in reader.fields]
         self._is_list = [p.dtype.hasobject or not (p.field.is_fixed_shape or self._padded) for p in self._fields]
         self._nulls = UnfilledNulls(reader, self._fields)
+        has_no_nulls = [p.null_fill is not None or not p.field.nullable for p in self._fields]
+        self._can_prepare = [p.field.is_fixed_shape and ok for p, ok in zip(self._fields, has_no_nulls, strict=True)]
+
+    def prepared(self, columns: Sequence[Batch]) -> list[Batch]:
+        """A chunk's columns, with the work done that is the same for all its batches: filling nulls, and casting."""
+        return [
+            plain.dense(column) if is_ready else column
+            for plain, column, is_ready in zip(self._fields, columns, self._can_prepare, strict=True)
+        ]
 
     def batch(self, columns: Sequence[Batch]) -> dict[Any, Any]:
+        if all(self._can_prepare):  # the usual case, and a wide table has many columns for each batch
+            return self._named([_to_torch(p.dense(column)) for p, column in zip(self._fields, columns, strict=True)])
         return self._named(self._converted(columns, _to_torch, self._is_list))
 
     def rows(self, columns: Sequence[Batch]) -> list[dict[Any, Any]]:

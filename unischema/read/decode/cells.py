@@ -66,9 +66,18 @@ def as_loose(cells: Cells) -> LooseCells:
 
 
 def concatenate_cells(parts: Sequence[pa.Array]) -> pa.Array:
-    if sum(part.nbytes for part in parts) >= 1 << 31 and not pa.types.is_list(parts[0].type):
-        parts = [part.cast(pa.large_binary()) for part in parts]
+    """With 64-bit offsets where that takes them."""
+    if len(parts) == 1:
+        return parts[0]
+    if sum(part.nbytes for part in parts) >= 1 << 31:
+        parts = [part.cast(_large(part.type)) for part in parts]
     return pa.concat_arrays(parts)
+
+
+def _large(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind):
+        return pa.large_list(_large(kind.value_type))
+    return {pa.binary(): pa.large_binary(), pa.string(): pa.large_string()}.get(kind, kind)
 
 
 @dataclass(slots=True)

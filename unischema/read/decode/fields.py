@@ -8,6 +8,7 @@ from unischema.read.decode.layout import Layout
 from unischema.read.decode.step import Step, StepInput
 from unischema.schema import Unischema, UnischemaField, columns
 from unischema.schema.codecs.indexed import IndexedCodec
+from unischema.schema.codecs.scalar import ScalarCodec
 from unischema.schema.ragged import Batch
 
 
@@ -15,20 +16,26 @@ class DecodeFields(Step):
     def __init__(self, given: StepInput) -> None:
         self.decodes, self._uses_codecs = given.undecoded, given.options.decode
         fields = [field if self._uses_codecs else _as_stored(field) for field in given.schema.fields.values()]
+        self._scalars = {name for name, field in given.schema.fields.items() if field.stored_codec.is_scalar}
         self.layout = Layout(Unischema(given.schema.name, fields))
         own = [field for field in fields if field.name in self.decodes]
-        self.dense = [f for f in own if f.is_fixed_shape and f.stored_codec.is_dense and f.name not in given.encoded]
+        # Text stays in Arrow until its batch is due, where it takes less memory and is picked without the GIL.
+        plain = [f for f in own if f.is_fixed_shape and f.stored_codec.is_dense and not f.array_dtype.hasobject]
+        self.dense = [field for field in plain if field.name not in given.encoded]
         dense = set(self.dense)
         self._late = [field for field in own if field not in dense]
         names = [field.name for field in self._late]
         indexed = [field.name for field in self._late if isinstance(field.stored_codec, IndexedCodec)]
         self.encoded = [*names, *(SideIndexOf(name) for name in indexed if name in given.table.side_indexed)]
-        self.is_slow = bool(self._late)
+        self.is_slow = not all(field.stored_codec.is_native for field in self._late)
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:
-        if not self._uses_codecs:
-            return {field.name: _as_lists(field, rows.encoded[field.name]) for field in self._late}
-        return {field.name: _decoded(field, rows) for field in self._late}
+        return {
+            field.name: _decoded(field, rows)
+            if self._uses_codecs or field.name in self._scalars
+            else _as_lists(field, rows.encoded[field.name])
+            for field in self._late
+        }
 
 
 def _as_stored(field: UnischemaField) -> UnischemaField:
@@ -42,6 +49,9 @@ def _as_stored(field: UnischemaField) -> UnischemaField:
 
 def _decoded(field: UnischemaField, rows: Rows) -> Batch:
     cells = rows.encoded[field.name]
+    is_bytes = field.type_name == "bytes" and type(field.stored_codec) is ScalarCodec
+    if is_bytes and isinstance(cells, LooseCells) and (field.nullable or not cells.nulls.any()):
+        return _as_lists(field, cells)
     is_whole = isinstance(cells, LooseCells) and not (field.nullable or cells.nulls.any())
     if is_whole and (batch := field.decode_views(cells.views)) is not None:
         return batch

@@ -127,9 +127,11 @@ class Transform(Step):
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:
         outputs = [_Output(field, len(rows.row_ids)) for field in self.schema.fields.values()]
+        names = self.schema.fields.keys()
         for place, result in self.results(rows, seeds, batch_size):
             try:
-                self._check_names(result)
+                if type(result) is not dict or result.keys() != names:
+                    self._check_names(result)
                 for output in outputs:
                     output.put(place, result[output.field.name])
             except SchemaError as error:
@@ -143,22 +145,25 @@ class Transform(Step):
         by_row = batch_size is None or self.spec.per_row
         size, as_given = (1, batches.as_rows) if by_row else (batch_size or 1, batches.for_user)
         values: dict[str, Any] = {name: as_given(rows.decoded[name]) for name in self._given_names}
-        for start in range(0, len(rows.row_ids), size):
-            some = slice(start, min(start + size, len(rows.row_ids)))
+        count, framed = len(rows.row_ids), not by_row and self.spec.pandas
+        for start in range(0, count, size):
+            some = slice(start, min(start + size, count))
             place = start if by_row else some
             item = {name: column[place] for name, column in values.items()}
-            yield place, self._call(item, not by_row and self.spec.pandas, rows.row_ids[some], seeds[some])
+            yield place, self._call(item, framed, rows.row_ids, seeds, some)
 
-    def _call(self, item: dict[str, Any], framed: bool, row_ids: NDArray[np.int64], seeds: NDArray[np.uint64]) -> Any:
+    def _call(
+        self, item: dict[str, Any], framed: bool, row_ids: NDArray[np.int64], seeds: NDArray[np.uint64], some: slice
+    ) -> Any:
         if self.spec.func is None:
             return item
         given = _as_frame(item) if framed else item
-        extra = {"rng": np.random.default_rng(seeds)} if self._takes_rng else {}
+        extra = {"rng": np.random.default_rng(seeds[some])} if self._takes_rng else {}
         try:
             result = self.spec.func(given, **extra)
         except Exception as error:
             failure = WorkerError(f"the transform raised {type(error).__name__}: {error}")
-            raise RowFault(row_ids.tolist(), failure) from error
+            raise RowFault(row_ids[some].tolist(), failure) from error
         if hasattr(result, "iloc") and hasattr(result, "columns"):
             return {name: _from_series(result[name], self.schema.fields.get(name)) for name in result.columns}
         return result
@@ -182,8 +187,14 @@ class _Output:
         self.field = field
         self._values = batches.empty_batch(field, rows)
         self._nulls = np.zeros(rows, np.bool_)
+        own_type = {"str": str, "bytes": bytes}.get(field.type_name, field.array_dtype.type)
+        self._fitting_type = None if field.shape or field.array_dtype.kind == "M" else own_type
+        """Every value of this type fits the field."""
 
     def put(self, place: int | slice, value: Any) -> None:
+        if type(value) is self._fitting_type and type(place) is int:
+            self._values[place] = value
+            return None
         if isinstance(place, int):
             return self._put_row(place, value)
         rows = place.stop - place.start

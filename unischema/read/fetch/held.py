@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,6 +51,8 @@ class _EncodedColumn:
     def __init__(self, starts: Sequence[int]) -> None:
         self._starts = np.array(starts)
         self._arrays: dict[int, pa.Array] = {}
+        self._joined: tuple[pa.DataType, pa.Array] | None = None
+        self._joining = threading.Lock()
         self._data: dict[int, memoryview] = {}
         self._bounds = np.empty((starts[-1], 2), np.int64)
         self._nulls = np.zeros(starts[-1], np.bool_)
@@ -66,25 +69,27 @@ class _EncodedColumn:
             self._nulls[place] = columns.null_mask(column)
 
     def take(self, rows: NDArray[np.int64]) -> Cells:
+        if not self._data:
+            kind, whole = self._whole()
+            return take_rows(whole, rows).cast(kind) if whole.type != kind else take_rows(whole, rows)
+        # Binary cells may be large, so they aren't first copied into one array.
         starts = self._starts[np.searchsorted(self._starts, rows, "right") - 1]
-        return self._take_cells(rows, starts) if self._data else self._take_lists(rows, starts)
-
-    def _take_cells(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> LooseCells:
-        """Arrow's own `take` would first copy all the row groups into one."""
         firsts, lasts = self._bounds[rows].T
         cells = zip(starts.tolist(), firsts.tolist(), lasts.tolist(), strict=True)
         views = [self._data[start][first:last] for start, first, last in cells]
         return LooseCells(views, lasts - firsts, self._nulls[rows])
 
-    def _take_lists(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> pa.Array:
-        order = np.argsort(rows, kind="stable")
-        runs = np.split(order, np.flatnonzero(np.diff(starts[order])) + 1)
-        parts = [take_rows(self._arrays[int(starts[run[0]])], rows[run] - starts[run]) for run in runs]
-        return take_rows(concatenate_cells(parts), np.argsort(order))
+    def _whole(self) -> tuple[pa.DataType, pa.Array]:
+        """The cells' type, and all of them in one array."""
+        with self._joining:
+            if self._joined is None:
+                parts = [self._arrays.pop(start) for start in sorted(self._arrays)]
+                self._joined = parts[0].type, concatenate_cells(parts)
+            return self._joined
 
 
 def take_rows(column: pa.Array, rows: NDArray[np.int64] | None) -> pa.Array:
-    return column if rows is None else column.take(columns.from_numpy(rows))
+    return column if rows is None else columns.take(column, rows)
 
 
 class HeldRows:

@@ -114,6 +114,8 @@ def _chunk_items(plan: Plan, item_bytes: int, chunk_bytes: int) -> int:
     stored_row = max(int(plan.table.group_bytes.sum()) // max(plan.table.num_rows, 1), 1)
     if plan.decoder.is_slow:
         items = min(items, min(_SLOW_CHUNK_ROWS, _SLOW_CHUNK_STORED_BYTES // stored_row) // plan.schedule.item_rows)
+    elif plan.decoder.encoded:  # the schema doesn't tell the size of text and lists
+        items = min(items, chunk_bytes // stored_row // plan.schedule.item_rows)
     return max(items, 1)
 
 

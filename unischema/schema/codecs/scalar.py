@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -83,21 +84,29 @@ class ScalarCodec(Codec):
 
     def decode_column(self, field: FieldLike, column: pa.Array) -> NDArray[Any]:
         dtype = self.array_dtype(field)
-        batch = columns.aligned_empty((len(column),), dtype)
         if dtype.hasobject:
             if field.type_name != "decimal" and column.type != _NATURAL_TEXT[field.type_name]:
                 column = ScalarCodec().encode_column(field, column)
-            batch[:] = column.to_pylist()
-        elif column.null_count:
-            batch[:] = np.zeros((), dtype)
-            if column.null_count < len(column):
-                valid = ~columns.null_mask(column)
-                batch[valid] = columns.to_numpy(column)[valid]
-        else:
+            return _objects(column)
+        batch = columns.aligned_empty((len(column),), dtype)
+        if column.null_count < len(column):
             batch[:] = columns.to_numpy(column)
+        if column.null_count:
+            batch[np.flatnonzero(columns.null_mask(column))] = np.zeros((), dtype)
         return batch
 
 
+def _objects(column: pa.Array) -> NDArray[np.object_]:
+    """A value that repeats, such as a class's name, is made only once."""
+    if pa.types.is_decimal(column.type) and len(column) > _SAMPLED and not column.null_count:
+        return columns.object_column(list(map(Decimal, _objects(column.cast(pa.string())))))  # quicker than Arrow's way
+    if len(column) > 8 * _SAMPLED and len(column[:_SAMPLED].unique()) < _SAMPLED // 2:
+        encoded = column.dictionary_encode(null_encoding="encode")
+        return columns.object_column(encoded.dictionary.to_pylist())[columns.to_numpy(encoded.indices)]
+    return columns.object_column(column.to_pylist())
+
+
+_SAMPLED = 128
 _NATURAL_TEXT = {"str": pa.string(), "bytes": pa.binary()}
 
 
