@@ -9,7 +9,7 @@ import pytest
 from tests.support.datasets import RowsSource
 from unischema import Unischema, UnischemaField, materialize, open_dataset
 from unischema.cli.main import main
-from unischema.dataset.ledger import read_ledger
+from unischema.dataset.ledger.reading import Ledger
 from unischema.maintain.inventory import open_folder
 from unischema.sources import DatasetSource
 from unischema.write.task import parts
@@ -26,7 +26,7 @@ def append(folder, names, **options):
 def sources_of(url):
     folder = open_folder(url, None)
     manifest = folder.resolve()
-    names = {record.number: record.id for record in read_ledger(folder, manifest.ledger) if record.number}
+    names = {record.number: record.id for record in Ledger.of(folder, manifest) if record.number}
     numbers = np.concatenate([folder.row_sources(part).by_row() for part in manifest.parts])
     return [names.get(number) for number in numbers.tolist()]
 

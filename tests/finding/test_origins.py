@@ -13,8 +13,8 @@ from tests.support.datasets import write_dataset
 from tests.support.notes import append, rows_in
 from unischema import NGram, TransformSpec, maintain, make_reader, open_dataset
 from unischema.adapters import petastorm, pycarbon
-from unischema.dataset.ledger import SourceRecord
-from unischema.dataset.source_names import SourceNames
+from unischema.dataset.ledger.records import SourceRecord
+from unischema.dataset.ledger.source_names import SourceNames
 from unischema.errors import SchemaError, UsageError
 
 ALL = ["__source__", "key", "__row__"]

@@ -86,7 +86,7 @@ class ArchiveStorage(StorageView):
         is_inside = isinstance(url, MemberUrl) or self._is_below_archive(url)
         if not is_inside:
             return self.inner.open(url)
-        with self._explain_errors("open", url):
+        with self.explain_errors("open", url):
             member = self._members(url).stat(url)
         return super().open(member.url)
 
@@ -122,6 +122,9 @@ class ArchiveStorage(StorageView):
                 yield from self.walk(_as_folder(file).url)
             else:
                 yield file
+
+    def is_plain_folder(self, url: str) -> bool:
+        return super().is_plain_folder(url) and not self._folder(url) and not self._is_below_archive(url)
 
     def member(self, url: str, name: str) -> MemberUrl:
         """The address of a member of the file at `url`, which is taken for an archive whatever it is called."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 
 from unischema.dataset.digests import Digests, cell_digests, combined, group_digests
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import HIDDEN, SourceRecord, hashed_name, read_ledger, records_by_id
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord, checksum_key, content_key, hashed_name, records_by_id
 from unischema.dataset.marks import DELETED_KEYS, PURGED_CONTENT, PURGED_FROM, Mark, Marks, key_hash
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
@@ -107,7 +109,7 @@ def file_content(record: SourceRecord) -> Content | None:
     file = record.files[0] if record.rows == 1 and record.files else None
     if file is None or len(file.checksums) != 1 or file.size < SMALLEST_CONTENT:
         return None
-    return Content((), int(file.checksums[0].partition(":")[2], 16))
+    return Content((), checksum_key(file.checksums[0]))
 
 
 def file_hash(record: SourceRecord) -> str:
@@ -123,8 +125,10 @@ def source_marks(
     A file's checksum is left out if another source, whose rows stay, has the same bytes.
     """
     numbers, hashes = {record.number for record, _ in purged}, {file_hash(record) for record, _ in purged}
-    twins = (r for r in read_ledger(folder, manifest.ledger) if r.released or file_hash(r) in hashes)
-    for held in records_by_id(twins, lambda name: not name.startswith(HIDDEN)).values() if purged else ():
+    ledger = Ledger.of(folder, manifest if purged else None)
+    alike = itertools.chain(ledger.with_keys({content_key(record) for record, _ in purged} - {0}), ledger.unkeyed())
+    twins = ledger.named({record.id for record in alike if file_hash(record) in hashes})
+    for held in records_by_id(twins, lambda name: not name.startswith(HIDDEN)).values():
         hashes -= {file_hash(record) for record in held if record.rows and record.number not in numbers}
     counts = {hashed_name(record.id): [record.rows, count] for record, count in purged}
     own = [(record, count) for record, count in purged if file_hash(record) in hashes and file_hash(record)]
@@ -138,7 +142,7 @@ def marks_for_format_2(folder: DatasetFolder, manifest: Manifest, marks: Marks) 
     recorded, made = {mark.id for mark in marks.of_kind(PURGED_FROM)}, Marks()
     for mark in (mark for mark in marks.of_purges if mark.sources and mark.id not in recorded):
         numbers = set(mark.sources) - {UNKNOWN_SOURCE}
-        records = {r.number: r for r in read_ledger(folder, manifest.ledger) if r.number in numbers}.values()
+        records = {r.number: r for r in Ledger.of(folder, manifest).numbered(numbers)}.values()
         fields = [mark.subject if mark.kind == DELETED_KEYS else _UNRECORDED]
         new = source_marks(folder, manifest, [(record, 1) for record in records], fields)
         made += [replace(each, id=mark.id, purged=True) for each in new]

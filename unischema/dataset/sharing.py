@@ -51,7 +51,7 @@ class NewIndexFile:
 
 
 def extend_log(log: Log, lines: bytes, file: NewIndexFile) -> Log:
-    start = _merge_start([*(block.size for block in log), len(lines)], _MERGED_LOG_BYTES)
+    start = merge_start([*(block.size for block in log), len(lines)], _MERGED_LOG_BYTES)
     return (*log[:start], file.add(b"".join([*file.folder.read_blocks(log[start:]), lines])))
 
 
@@ -71,7 +71,7 @@ def share_parts(parts: Sequence[Part], base: Manifest | None, file: NewIndexFile
         runs[-1][1].append(parts[at])
         at += 1
     recent = runs.pop()[1] if runs and not runs[-1][0] and len(runs[-1][1]) <= _PARTS_IN_MANIFEST else []
-    start = _merge_start([len(members) for _, members in runs], _PARTS_IN_LIST)
+    start = merge_start([len(members) for _, members in runs], _PARTS_IN_LIST)
     if start < len(runs) - 1:
         runs[start:] = [(None, [part for _, members in runs[start:] for part in members])]
     lists = [shared or PartList.of(members, file.add) for shared, members in runs]
@@ -99,7 +99,7 @@ def share_classes(
     return StoredClasses(classes.numeric, name_log=name_log, count_log=count_log)
 
 
-def _merge_start(sizes: Sequence[int], largest: int) -> int:
+def merge_start(sizes: Sequence[int], largest: int) -> int:
     """The first of the last few items that are to become one. An item joins later ones of half its size or more."""
     start = len(sizes) - 1
     if len(sizes) > _PILE:

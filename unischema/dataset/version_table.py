@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import read_ledger
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.source_names import SourceNames
 from unischema.dataset.metadata.blocks import Block
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
@@ -25,7 +26,6 @@ from unischema.dataset.parquet.targets import Target
 from unischema.dataset.recent import Recent
 from unischema.dataset.row_index import PAGE_ROWS, IndexPage
 from unischema.dataset.side_indexes import SideIndexReader
-from unischema.dataset.source_names import SourceNames
 from unischema.dataset.statistics import group_statistics
 from unischema.dataset.table import Statistics, Table, TableFile, by_range
 from unischema.errors import AccessDeniedError, CorruptDatasetError, UsageError
@@ -108,7 +108,7 @@ class VersionTable(Table):
         numbers = self.source_numbers_of(rows)
         if not numbers.all():
             raise self._unrecorded(int(rows[numbers == UNKNOWN_SOURCE][0]))
-        names = self._source_names.get("all", self._load_source_names).of(numbers)
+        names = self._unless_ended(lambda: self._source_names.get("all", self._load_source_names).of(numbers))
         if None in names:
             raise CorruptDatasetError(
                 f"the ledger lacks the source of row {rows[names.index(None)]:,}. Leave __source__ out.",
@@ -131,7 +131,7 @@ class VersionTable(Table):
         )
 
     def _load_source_names(self) -> tuple[SourceNames, int]:
-        return self._unless_ended(lambda: SourceNames(read_ledger(self.folder, self.manifest.ledger))), 0
+        return SourceNames(Ledger.of(self.folder, self.manifest)), 0
 
     def _load_sources(self, file: int) -> tuple[RowSources, int]:
         sources = self._unless_ended(lambda: self.folder.row_sources(self.manifest.parts[file]))

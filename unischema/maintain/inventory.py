@@ -27,7 +27,7 @@ from unischema.storage.backends.base import TEMPORARY_NAME
 
 _OUR_NAMES = {
     STAGING: re.compile(r"[0-9a-f]+/[^/]+"),
-    MANIFESTS: re.compile(r"[0-9a-f]+-[0-9a-f]+\.(index|lists|ledger)"),
+    MANIFESTS: re.compile(r"[0-9a-f]+(-[0-9a-f]+){1,2}\.(index|lists|ledger|pieces)"),
     ROW_INDEXES: re.compile(r"part-[-0-9a-f]+\.rows"),
     REJECTS: re.compile(r"[0-9a-f]+-[0-9a-f]+\.jsonl"),
 }
@@ -67,6 +67,7 @@ class Inventory:
         self.parts: dict[str, Lifetime] = {}
         """By each URL at which a part may lie, and that of its row index."""
         self._records = {folder.path(SUCCESS), folder.path(COMMON_METADATA)}
+        self._ledger_files: set[str] = set()
         last_use: dict[PartList, int] = {}
         for manifest in manifests:
             self.commit_times[manifest.version] = manifest.time
@@ -74,6 +75,7 @@ class Inventory:
             self._note_parts(itertools.chain(manifest.parts.recent, *folder.read_part_lists(new)), manifest.version)
             last_use |= dict.fromkeys(manifest.parts.lists, manifest.version)
             self._note_blocks(manifest.blocks)
+            self._ledger_files.update(filter(None, [manifest.job.ledger_files]))
             if manifest.job.rejects_file:
                 self._records.add(folder.path(REJECTS, urls.basename(manifest.job.rejects_file)))
         for parts, version in zip(folder.read_part_lists(list(last_use)), last_use.values(), strict=True):
@@ -101,7 +103,7 @@ class Inventory:
             return Role.PART
         if TEMPORARY_NAME.fullmatch(urls.basename(file.url)):
             return Role.LEFTOVER
-        if file.url in self._records:
+        if file.url in self._records or (top == MANIFESTS and "".join(below).rpartition("-")[0] in self._ledger_files):
             return Role.RECORD
         if top == MANIFESTS and below and (len(below) > 1 or MANIFEST_NAME.fullmatch(below[0])):
             return Role.RECORD

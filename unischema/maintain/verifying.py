@@ -1,5 +1,6 @@
 """Checking a dataset against its manifests."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from unischema.dataset.checksums import RunningChecksum
 from unischema.dataset.folder import COMMON_METADATA, MANIFESTS, ROW_INDEXES, SUCCESS, DatasetFolder
+from unischema.dataset.ledger.reading import Ledger
 from unischema.dataset.metadata.blocks import Block
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
@@ -197,7 +199,12 @@ def _sound_manifests(
 
 def _check_index_files(folder: DatasetFolder, manifest: Manifest) -> list[Problem]:
     by_file: dict[str, list[Block]] = {}
-    for block in (*manifest.blocks, *(block for part in manifest.parts for block in part.blocks)):
+    blocks = [*manifest.blocks, *(block for part in manifest.parts for block in part.blocks)]
+    with contextlib.suppress(DataError):  # the check of the ledger's directory reports it
+        blocks += [
+            block for piece in Ledger.of(folder, manifest).pieces for block in (piece.block, piece.keys) if block
+        ]
+    for block in blocks:
         by_file.setdefault(block.file, []).append(block)
 
     def check(name: str) -> Problem | None:

@@ -52,7 +52,9 @@ def rows_from(function: Callable[[Any], Any], argument: Any, where: Callable[[],
     elif hasattr(result, "to_dict"):  # a pandas frame would give its column names
         result = result.to_dict("records")
     for given in _blamed(result, where):
-        if (row := given if isinstance(given, DataError) else as_row(given)) is not None:
+        if isinstance(given, DataError):
+            yield given
+        elif (row := as_row(given)) is not None:
             yield row
         elif given is not None:
             raise UsageError(

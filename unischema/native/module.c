@@ -260,7 +260,7 @@ static PyObject *take_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"check_jpegs", check_jpegs, METH_VARARGS, NULL},           {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
+    {"check_jpegs", check_jpegs, METH_VARARGS, NULL},   {"decode_jpegs", decode_jpegs, METH_VARARGS, NULL},
     {"draw_crops", draw_crops, METH_VARARGS, NULL},     {"jpeg_header", jpeg_header, METH_O, NULL},
     {"jpeg_sizes", jpeg_sizes, METH_VARARGS, NULL},     {"place_pixels", place_pixels, METH_VARARGS, NULL},
     {"read_chunks", read_chunks, METH_VARARGS, NULL},   {"take_rows", take_rows, METH_VARARGS, NULL},

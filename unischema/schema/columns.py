@@ -215,11 +215,11 @@ def cell_sizes(column: pa.Array) -> NDArray[np.int64]:
         return np.full(len(column), width, np.int64)
     bounds = offsets(column).astype(np.int64)
     if not pa.types.is_list(column.type):
-        return np.diff(bounds) + 4
+        return np.asarray(np.diff(bounds) + 4)
     if width := fixed_width(column.type.value_type):
-        return np.diff(bounds) * width + 4
+        return np.array(np.diff(bounds) * width + 4, np.int64)
     before = np.concatenate([[0], np.cumsum(cell_sizes(column.values[bounds[0] : bounds[-1]]))])
-    return np.diff(before[bounds - bounds[0]]) + 4
+    return np.array(np.diff(before[bounds - bounds[0]]) + 4, np.int64)
 
 
 def fixed_width(kind: pa.DataType) -> int:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unischema.archives.members import ARCHIVE_NAME
 from unischema.dataset.checksums import checksum
-from unischema.dataset.ledger import state_checksum
+from unischema.dataset.ledger.records import state_checksum
 from unischema.dataset.metadata.classes import ClassMap, merge_classes
 from unischema.dataset.metadata.manifest import Follows
 from unischema.dataset.table import Table, TableFile

@@ -2,9 +2,10 @@
 
 import fnmatch
 import functools
+import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from unischema.archives.storage import ArchiveStorage, Opening
@@ -14,7 +15,7 @@ from unischema.options import check_choice, check_count, suggest
 from unischema.sources.aliases import without_aliases
 from unischema.sources.base import Urls
 from unischema.sources.ignored import Ignored, Tally
-from unischema.sources.inputs import FolderClass, Input, Listing
+from unischema.sources.inputs import NO_CLASS, FolderClass, Input, Listing, Section
 from unischema.sources.labelling.annotating import Inputs, Origin, path_of
 from unischema.sources.labelling.claims import Claims
 from unischema.sources.labelling.class_folders import check_class_folders, is_container
@@ -24,8 +25,11 @@ from unischema.sources.labelling.labels import CLASS_ENTRIES, label_entries
 from unischema.sources.labelling.matcher import Matcher, extension_of
 from unischema.sources.labelling.pipeline import FileContext, TabularSource, image_entries
 from unischema.sources.labelling.root import Root
+from unischema.sources.labelling.table_join import JoinedTable, join_in_tasks
 from unischema.sources.labelling.table_options import distinct_names
 from unischema.sources.labelling.unread_labels import LABEL_EXTENSIONS, unread_labels, with_unread_labels
+from unischema.sources.large_folders import FileRange, Listed, few_files, list_in_tasks
+from unischema.sources.scratch import Workspace
 from unischema.sources.splits import SPLIT_NAMES, check_split_names
 from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.patterns import is_pattern
@@ -34,6 +38,9 @@ from unischema.text.decoding import composed, respelt
 
 _Images = list[tuple[tuple[FileInfo, ...], str]]
 """Each image, followed by its sidecars, with the folder that its path starts at."""
+_Places = tuple[str, list[tuple[str, list[FileInfo] | None]]]
+"""A split's folder in the job; and each folder that its paths start at, with the files that a pattern named."""
+_MOST_STRAY_FILES = 1000
 
 
 @dataclass(frozen=True)
@@ -116,11 +123,20 @@ class ImagesSource(TabularSource):
         """Splits are listed together, as they may share a table, or a folder that their tables divide."""
         trees = find_trees(self.url, root.storage, self.max_brace_names)
         splits = [Inputs(root, name) for name in self.splits or (None,)]
-        spare: list[str] = []
-        found = {name: self._find(name, trees, root, spare) for name in self._folders or (None,)}
+        places = {name: self._places(name, trees, root.storage) for name in self._folders or (None,)}
         splits[0].ignored.add(*self._beside_splits(trees, root))
+        tops = [top for _, starts in places.values() for top, named in starts if named is None]
+        is_plain = not self.archives and len(tops) == sum(len(starts) for _, starts in places.values())
+        walked: Mapping[str, list[FileInfo]] | None = {}
+        if (workspace := root.job.workspace) and is_plain and all(map(root.storage.is_plain_folder, tops)):
+            walked = few_files(tops, root.storage)
+            pick = self._grouper(root).pick
+            if walked is None and (listed := list_in_tasks(tops, root.storage, workspace, pick)):
+                return self._in_sections(listed, places, splits, root, workspace)
+        spare: list[str] = []
+        found = {name: self._find(*place, walked or {}, root, spare) for name, place in places.items()}
         claims = self._claims(root, {name: images for name, (images, _) in found.items()})
-        level = self._class_level([each for images, _ in found.values() for each in images], root)
+        level = self._class_level([(held[0].url, top) for images, _ in found.values() for held, top in images], root)
         tables_divide = len({*claims.values()}) > 1
         elsewhere = {url for each in claims.values() if tables_divide for url in each.rows}
         reported: set[Claims] = set()
@@ -134,28 +150,99 @@ class ImagesSource(TabularSource):
             self._add(images, own, level, inputs)
             if own and own not in reported:
                 reported.add(own)
-                inputs.reject_spare_rows(own, functools.partial("{} (row of {})".format, own.table.name))
+                inputs.reject_spare_rows(own, functools.partial(_row_id, own))
         listings = [self._listing(inputs, claims.get(inputs.split if self._folders else None)) for inputs in splits]
         return listings if self.labels or self.transform else _beside_unread_labels(listings, spare, root)
 
+    def _in_sections(
+        self, listed: Listed, places: Mapping[str | None, _Places], splits: list[Inputs], root: Root, space: Workspace
+    ) -> list[Listing]:
+        """`list_splits` for files that tasks have listed. The driver knows only one image of each folder."""
+        grouper = self._grouper(root)
+        images = [(url, top) for top, url in listed.picked if grouper.is_image(url, top)]
+        folders = {urls.parent(url) for url, _ in images}
+        strays = [url for _, url in listed.picked if urls.parent(url) not in folders][:_MOST_STRAY_FILES]
+        tops = {name: [top for top, _ in starts] for name, (_, starts) in places.items()}
+        for name, own in tops.items():
+            if not any(top in own for _, top in images):
+                raise self._no_images(places[name][0], own, root)
+        ranges = {name: listed.ranges(own, space.scratch) for name, own in tops.items()}
+        joined: dict[str | None, tuple[JoinedTable, int, int]] = {}
+        for url, names in self._tables(ranges).items():
+            paths = [
+                (n, functools.partial(grouper.paths, each)) for n, name in enumerate(names) for each in ranges[name]
+            ]
+            table = join_in_tasks(root, url, self, paths, space, may_lack_labels=bool(joined))
+            firsts = itertools.accumulate((len(ranges[name]) for name in names), initial=0)
+            joined |= {name: (table, n, first) for n, (name, first) in enumerate(zip(names, firsts, strict=False))}
+        level, listings = self._class_level(images, root), []
+        in_task = functools.partial(self._list_section, root.for_tasks(), level, strays)
+        for inputs in splits:
+            name = inputs.split if self._folders else None
+            claims: list[Callable[[], Claims] | None] = [None] * len(ranges[name])
+            table, group, first = joined.get(name, (None, 0, 0))
+            if table:
+                claims = [table.claims_in_section(first + number) for number in range(len(claims))]
+                if not group:
+                    inputs.reject_spare_rows(table.claims, functools.partial(_row_id, table.claims))
+            if table and table.claims.table.columns.label is not None:
+                counting = Inputs(root, inputs.split)  # the sections count the rows of other splits themselves
+                inputs.labels = {label for n, cell, label in table.labels if n == group and counting.takes(cell, "")}
+            elif not self.label_column:
+                paths_below = (path_below(url, top) for url, top in images if top in tops[name])
+                inputs.labels = {respelt(_class_of(path, level), self.encoding) for path in paths_below}
+            sections = [
+                Section(
+                    each.start, each.stop, tops[name], functools.partial(in_task, inputs.split, each, own), each.scratch
+                )
+                for each, own in zip(ranges[name], claims, strict=True)
+            ]
+            listings.append(replace(self._listing(inputs, table and table.claims), sections=sections))
+        return listings
+
+    def _list_section(
+        self,
+        root: Root,
+        level: int,
+        strays: list[str],
+        split: str | None,
+        files: FileRange,
+        claims: Callable[[], Claims] | None,
+    ) -> Listing:
+        """In a task. `strays` are a sample of the files in folders without images, which may be unread labels."""
+        inputs, grouper = Inputs(root, split), self._grouper(root)
+        images = [(group, top) for top, found in files.by_top() for group in grouper.groups(found, top)]
+        inputs.ignored.add(*(grouper.ignored if inputs.takes(None, "") else ()))
+        self._add(images, claims() if claims else None, level, inputs)
+        listing = Listing(inputs.all, ignored=inputs.ignored)
+        is_checked = not (self.labels or self.transform)
+        return _beside_unread_labels([listing], [*grouper.spare, *strays], root)[0] if is_checked else listing
+
+    def _tables(self, splits: Iterable[str | None]) -> dict[str, list[str | None]]:
+        """By the URL of each label table, the splits that it serves."""
+        served: dict[str, list[str | None]] = {}
+        for name in splits if self.labels else ():
+            served.setdefault(urls.normalize(self.labels or "").replace("{split}", name or ""), []).append(name)
+        return served
+
     def _claims(self, root: Root, found: Mapping[str | None, _Images]) -> dict[str | None, Claims]:
         """By split. A table is matched with the images of all the splits that it serves."""
-        served: dict[str, list[str | None]] = {}
-        for name in found if self.labels else ():
-            served.setdefault(urls.normalize(self.labels or "").replace("{split}", name or ""), []).append(name)
         claims: dict[str | None, Claims] = {}
-        for url, names in served.items():
+        for url, names in self._tables(found).items():
             images = Matcher({held[0].url: path_below(held[0].url, top) for name in names for held, top in found[name]})
             # A later split may be a test set, whose table has no labels.
             table = LabelTable(root, url, self, images, may_lack_labels=bool(claims))
             claims |= dict.fromkeys(names, Claims(table, images))
         return claims
 
-    def _class_level(self, images: _Images, root: Root) -> int:
-        """Which folder is the class. An error if that is left open, and the top folders may not be classes."""
+    def _class_level(self, images: Iterable[tuple[str, str]], root: Root) -> int:
+        """Which folder is the class. An error if that is left open, and the top folders may not be classes.
+
+        `images` are the URL and the top folder of at least one image in each folder.
+        """
         if self.class_level is not None or self.classes:
             return 1 if self.class_level is None else self.class_level
-        one_a_folder = {(held[0].url.rpartition("/")[0], top): held[0].url for held, top in images}
+        one_a_folder = {(url.rpartition("/")[0], top): url for url, top in images}
         paths = [path_below(url, top) for (_, top), url in one_a_folder.items()]
         tops = {_class_of(path, 1).lower() for path in paths}
         if self.labels:  # beside a table, `images/` or `images_001/` must not become a class
@@ -172,9 +259,11 @@ class ImagesSource(TabularSource):
         has_labels = columns is not None and columns.label is not None
         level = 0 if self.label_column and not has_labels else level
         is_stored = not has_labels and bool(self.transform or self.label_rules(inputs.root.job))
-        class_named = functools.cache(functools.partial(FolderClass, is_stored=is_stored))
+        place, own = ("", ""), NO_CLASS
         for held, top in images:
-            own = class_named(respelt(_class_of(path_below(held[0].url, top), level), self.encoding))
+            if (held[0].url.rpartition("/")[0], top) != place:
+                place = held[0].url.rpartition("/")[0], top
+                own = FolderClass(respelt(_class_of(path_below(held[0].url, top), level), self.encoding), is_stored)
             if claims is None:
                 inputs.add(held, top, "", own.name, None, own)
             elif row := inputs.row_of(held[0].url, claims, held):
@@ -201,33 +290,47 @@ class ImagesSource(TabularSource):
                 if entry.url not in read and not any(name == each or fnmatch.fnmatchcase(name, each) for each in taken):
                     yield Ignored(1, "folders that are no split", (name,)) if entry.is_dir else Ignored.file(name)
 
-    def _find(
-        self, split: str | None, trees: dict[str, list[FileInfo] | None], root: Root, spare: list[str]
-    ) -> tuple[_Images, Tally]:
-        storage = root.storage
+    def _grouper(self, root: Root) -> Grouper:
         extensions = {name.lower().lstrip(".") for name in self.extensions or IMAGE_EXTENSIONS}
         named = {name.lower() for name in named_entries(self.fields)}
-        grouper = Grouper(extensions, self.key_split, named, self._own_files(root), spare=spare)
+        return Grouper(extensions, self.key_split, named, self._own_files(root))
+
+    def _places(self, split: str | None, trees: dict[str, list[FileInfo] | None], storage: Storage) -> _Places:
         folder = self._folders.get(split or "", ".")
         if is_pattern(folder) and not any(storage.exists(urls.normalize(folder, top)) for top in trees):
             trees = find_trees([urls.normalize(folder, top) for top in trees], storage, self.max_brace_names)
             folder = "."
-        folder = "" if folder == "." else folder
+        if folder == ".":
+            return "", [(top, named and list(dict.fromkeys(named))) for top, named in trees.items()]
+        starts = []
+        for top, named in trees.items():
+            inside = named and [
+                file for file in dict.fromkeys(named) if path_below(file.url, top).startswith(f"{folder}/")
+            ]
+            starts.append((urls.normalize(folder, top), inside))
+        return folder, starts
+
+    def _find(
+        self,
+        folder: str,
+        starts: list[tuple[str, list[FileInfo] | None]],
+        walked: Mapping[str, list[FileInfo]],
+        root: Root,
+        spare: list[str],
+    ) -> tuple[_Images, Tally]:
+        grouper = replace(self._grouper(root), spare=spare)
         images: dict[FileInfo, tuple[tuple[FileInfo, ...], str]] = {}
-        for top, listed in trees.items():
-            start = urls.normalize(folder, top) if folder else top
-            if listed is None:
-                below: Iterable[FileInfo] = storage.walk(start)
-            else:
-                inside = f"{folder}/" if folder else ""
-                below = (file for file in dict.fromkeys(listed) if path_below(file.url, top).startswith(inside))
-            for group in grouper.groups(below, start):
+        for start, named in starts:
+            below = walked.get(start) if named is None else named
+            for group in grouper.groups(root.storage.walk(start) if below is None else below, start):
                 images.setdefault(group[0], (group, start))  # folders may overlap
         if not images:
-            raise self._no_images(folder, list(trees), sorted(named & extensions), storage)
+            raise self._no_images(folder, [start for start, _ in starts], root)
         return [images[file] for file in without_aliases(images, grouper.ignored, file_links=False)], grouper.ignored
 
-    def _no_images(self, split: str | None, tops: list[str], taken: list[str], storage: Storage) -> UsageError:
+    def _no_images(self, split: str, starts: list[str], root: Root) -> UsageError:
+        tops, grouper = [start.removesuffix(f"/{split}") if split else start for start in starts], self._grouper(root)
+        storage, taken = root.storage, sorted({*grouper.named} & {*grouper.extensions})
         where = urls.redact(", ".join(tops[:3]))
         if split and tops and not urls.is_http(tops[0]):
             folders = [urls.basename(entry.url) for entry in storage.children(tops[0]) if entry.is_dir]
@@ -273,6 +376,10 @@ def _beside_unread_labels(listings: list[Listing], spare: list[str], root: Root)
         return listings
     images = (each.files[0].url for each in inputs)
     return with_unread_labels(listings, unread_labels((each.files[0].url for each in bare), images, unread))
+
+
+def _row_id(claims: Claims, name: str) -> str:
+    return f"{name} (row of {claims.table.name})"
 
 
 def _class_of(path: str, level: int) -> str:

@@ -1,14 +1,17 @@
 """What passes between a source and the job that runs it: inputs, listings, tasks, items and the job's state."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from unischema.dataset.metadata.classes import ClassMap
 from unischema.errors import DataError
 from unischema.mapping.samples import Sample, SampleBatch
 from unischema.schema import Unischema
 from unischema.sources.ignored import Ignored
+from unischema.sources.scratch import Scratch, Workspace
 from unischema.storage import FileInfo, Storage
 
 D = TypeVar("D")
@@ -32,7 +35,7 @@ class FolderClass(NamedTuple):
 NO_CLASS = FolderClass()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # freezing it would make millions of inputs slow to create
 class Input:
     """What append takes once or not at all: a tar, an IDX pair, an image with its sidecars and label row."""
 
@@ -57,6 +60,26 @@ class Input:
     def reject(self) -> DataError | None:
         return self.problem and DataError(self.problem.reason, source=self.id, member=self.problem.member)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _input, (self.id, self.files, self.state, self.detail, self.is_shard, self.folder_class, self.problem)
+
+
+def _input(id: str, files: Any, state: str, detail: object, is_shard: Any, folder_class: Any, problem: Any) -> Input:
+    return Input(id, files, state, detail, is_shard=is_shard, folder_class=folder_class, problem=problem)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a large listing: the inputs whose ids have a `sort_key` of at least `start` and less than `stop`."""
+
+    start: str
+    stop: str | None
+    tops: Sequence[str]
+    """The folders that its files lie below."""
+    listing: Callable[[], Listing]
+    """A task calls this, for the inputs and the ignored files."""
+    scratch: Scratch
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -76,6 +99,8 @@ class Listing:
     """The columns and annotation keys that its files hold, but that no entry gives. `init` lists them."""
     read: Collection[str] = ()
     """The URLs of the files that were read in order to list the inputs, such as a table of labels."""
+    sections: Sequence[Section] = ()
+    """More inputs, which are too many for the driver. Together the sections cover all keys."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +138,8 @@ class JobState:
     """None if the job declares no schema."""
     class_files: Sequence[str] = ()
     """The files that `classes` options name. They have been read, so they aren't ignored files."""
+    workspace: Workspace | None = None
+    """For listing in tasks. None where no job is running, as in `init`."""
 
 
 NO_JOB = JobState()

@@ -60,7 +60,7 @@ class Storage:
         backends = self._backends.get()
         root = "" if url.startswith("/") else "/".join(url.split("/", 3)[:3])
         if root not in backends:
-            with self._connecting.get(), self._explain_errors("connect to", url):
+            with self._connecting.get(), self.explain_errors("connect to", url):
                 if root not in backends:
                     backends[root] = self._connect(url, root)
         return backends[root]
@@ -129,22 +129,31 @@ class Storage:
 
     def walk(self, url: str) -> Iterator[FileInfo]:
         """Every file below a folder, sorted by URL. A folder that isn't there is empty."""
-        with contextlib.suppress(NotFoundError), self._explain_errors("list", url):
+        with contextlib.suppress(NotFoundError), self.explain_errors("list", url):
             yield from self.backend(url).walk(url)
+
+    def is_plain_folder(self, url: str) -> bool:
+        """Whether the store itself can list it, as it can't a folder in an archive or on a web server."""
+        return not urls.is_http(url)
+
+    def walk_after(self, url: str, after: str) -> Iterator[FileInfo]:
+        """Part of `walk`, in the store's own order. Only for a backend that `lists_key_ranges`."""
+        with contextlib.suppress(NotFoundError), self.explain_errors("list", url):
+            yield from self.backend(url).walk_after(url, after)
 
     @contextlib.contextmanager
     def create(self, url: str) -> Iterator[BinaryIO]:
         """A stream to write to. The file appears, or is replaced, only when the block ends cleanly."""
         with contextlib.ExitStack() as stack:
-            with self._explain_errors("write", url):
+            with self.explain_errors("write", url):
                 stream = stack.enter_context(self.backend(url).create(url))
             try:
-                yield cast(BinaryIO, GuardedWriter(stream, lambda: self._explain_errors("write", url)))
+                yield cast(BinaryIO, GuardedWriter(stream, lambda: self.explain_errors("write", url)))
             except BaseException as error:
                 with contextlib.suppress(Exception):  # a failed clean-up must not hide its cause
                     stack.pop_all().__exit__(type(error), error, error.__traceback__)
                 raise
-            with self._explain_errors("write", url):
+            with self.explain_errors("write", url):
                 stack.close()
 
     @contextlib.contextmanager
@@ -169,7 +178,7 @@ class Storage:
 
     def create_if_absent(self, url: str, data: bytes) -> bool:
         """Whether this call created the file. After a StorageError, only reading it back can tell."""
-        with self._explain_errors("create", url):
+        with self.explain_errors("create", url):
             try:
                 self.backend(url).create_if_absent(url, data)
             except FileExistsError:
@@ -181,7 +190,7 @@ class Storage:
         return self._ask("write in", folder, lambda backend: backend.has_exclusive_create(folder))
 
     def move(self, source: str, target: str) -> None:
-        with self._explain_errors("move", source):
+        with self.explain_errors("move", source):
             self.backend(source).move(source, target)
 
     def delete(self, url: str) -> None:
@@ -190,11 +199,11 @@ class Storage:
             self._ask("delete", url, lambda backend: backend.delete(url))
 
     def remove_empty_folder(self, url: str) -> None:
-        with self._explain_errors("remove", url):
+        with self.explain_errors("remove", url):
             self.backend(url).remove_empty_folder(url)
 
     def _guarded(self, url: str, stream: BinaryIO) -> io.RawIOBase:
-        return GuardedReader(url, stream, lambda: self._explain_errors("read", url))
+        return GuardedReader(url, stream, lambda: self.explain_errors("read", url))
 
     def _ranged_reader(self, url: str) -> io.RawIOBase:
         info = self.stat(url)
@@ -213,11 +222,11 @@ class Storage:
         try:
             return call(backend)
         except Exception:
-            with self._explain_errors(action, url):  # entered only now, as it costs more than a small file's read
+            with self.explain_errors(action, url):  # entered only now, as it costs more than a small file's read
                 raise
 
     @contextlib.contextmanager
-    def _explain_errors(self, action: str, url: str) -> Iterator[None]:
+    def explain_errors(self, action: str, url: str) -> Iterator[None]:
         """Turn a backend's error into one of ours, which has a remedy and no secrets."""
         try:
             yield

@@ -101,6 +101,7 @@ class TarIndex:
                 else:
                     held = slice(starts[sample] - first, starts[sample + 1] - first)
                     yield TarSample(self.key(sample), dict(zip(names[held], contents[held], strict=True)))
+            del contents  # before the next window is read
 
     def _contents(self, cursor: Cursor, members: range, all_sizes: "array[int]") -> list[bytes]:
         offsets, sizes = self.offsets[members.start : members.stop], all_sizes[members.start : members.stop]

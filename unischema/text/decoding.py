@@ -145,8 +145,10 @@ class _PeekedStream(io.RawIOBase):
         return bool(getattr(self._parts[1], "seekable", bool)())
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        unread = len(self._parts[0].read())
-        return self._parts[1].seek(offset - unread * (whence == io.SEEK_CUR), whence)
+        unread = len(self.head) - self._parts[0].tell()
+        position = self._parts[1].seek(offset - unread * (whence == io.SEEK_CUR), whence)
+        self._parts[0].seek(0, io.SEEK_END)  # only now, as a stream that can't seek raises above
+        return position
 
     def readinto(self, buffer: Any) -> int:
         data = self._parts[0].read(len(buffer)) or self._parts[1].read(len(buffer))

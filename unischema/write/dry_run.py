@@ -15,9 +15,9 @@ from unischema.sources.inputs import Item, ReadContext
 from unischema.storage import Storage
 from unischema.write.findings import ignored_by, with_findings
 from unischema.write.job import Job
-from unischema.write.plan.planning import dataset_folder, no_samples
+from unischema.write.plan.planning import Planner, dataset_folder, no_samples
 from unischema.write.result import DatasetResult, JobResult
-from unischema.write.run import describe_rejects, make_planner
+from unischema.write.run import describe_rejects, open_planner
 from unischema.write.task.encode import Encoder
 from unischema.write.task.receipts import Receipt
 
@@ -26,18 +26,24 @@ SAMPLES = 32
 
 def dry_run(job: Job, storage: Storage, engine: Engine) -> JobResult:
     job = job.prepared(storage)
-    planner = replace(make_planner(job, storage, engine), is_dry_run=True)
+    with open_planner(job, storage, engine) as planner:
+        return _try_out(replace(planner, is_dry_run=True), job, storage, engine)
+
+
+def _try_out(planner: Planner, job: Job, storage: Storage, engine: Engine) -> JobResult:
     results = []
     for listing in planner.listings:
         plan = planner.choose_inputs(dataset_folder(job, listing, storage), listing)
         _check_permission(plan.folder, job.output.single_writer)
-        if not plan.inputs:
+        if not plan.takes_inputs:
             removes = plan.intake.removed or plan.admission.purges.are_inherited
             results.append(DatasetResult.of(plan.folder.url, "ready" if removes else "unchanged", plan.parent))
             continue
         receipt = Receipt("dry-run", 0)
         context = ReadContext(storage, plan.admission.job_schema, plan.classes)
-        items = job.source.preview(replace(listing, inputs=plan.inputs), context, engine)
+        items = job.source.preview(
+            replace(listing, inputs=plan.stored[0] if plan.stored else plan.inputs), context, engine
+        )
         mapper = Mapper(job.source, plan.admission.job_schema, plan.classes, plan.follows, job.schema is None)
         encoder = Encoder(mapper, plan.admission.job_schema, job.output.max_row_bytes, receipt, {})
         written = sum(len(rows.batch) for rows in encoder.encode(_first_samples(items)))

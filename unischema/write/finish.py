@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 
 from unischema.dataset.commit import commit
 from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.ledger.pieces import PIECES_SUFFIX
+from unischema.dataset.ledger.reading import extend_ledger
 from unischema.dataset.metadata.classes import ClassMap, StoredClasses, merge_classes
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
@@ -30,7 +32,7 @@ def commit_change(
 ) -> tuple[str, Manifest] | None:
     """("committed", ours), or ("unchanged", that of another run of the same job); None if it must be planned again."""
     while True:
-        files = [NewIndexFile(folder, change.job.id, suffix) for suffix in ("ledger", "lists")]
+        files = [NewIndexFile(folder, change.job.id, suffix) for suffix in (PIECES_SUFFIX, "lists")]
         try:
             manifest = _next_version(folder, base, operation, change, *files)
         except (DataError, NotFoundError):
@@ -81,7 +83,7 @@ def _next_version(
     removed = operation.removed(base) if base else ()
     ledger, marks = change.logs or ((kept.ledger, kept.marks) if kept else ((), ()))
     with logs_file as file:
-        ledger = extend_log(ledger, change.ledger, file) if change.ledger else ledger
+        ledger = extend_ledger(ledger, change.ledger, file) if change.ledger else ledger
         marks = extend_log(marks, change.marks, file) if change.marks else marks
     next_parts = _next_parts(base, removed, change)
     if not next_parts:

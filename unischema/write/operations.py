@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import SourceRecord, read_ledger
+from unischema.dataset.ledger.pieces import NewPiece, Piece
+from unischema.dataset.ledger.reading import Ledger
 from unischema.dataset.marks import EDITED, Marks
-from unischema.dataset.metadata.blocks import Block, Log
+from unischema.dataset.metadata.blocks import Log
 from unischema.dataset.metadata.classes import ClassMap, merge_classes
 from unischema.dataset.metadata.manifest import Follows, JobRecord, Manifest
 from unischema.dataset.metadata.parts import Part
@@ -31,12 +32,13 @@ class Change:
     """By field and class id: the rows gained, less those lost."""
     parts: Mapping[str, Sequence[Part]]
     """The new parts, by the path of the part whose place they take, or `AT_THE_END`."""
-    ledger: bytes = b""
-    """The ledger's new lines, encoded."""
+    ledger: Sequence[Piece | NewPiece] = ()
+    """The pieces that the ledger gains."""
     marks: bytes = b""
     index_file: str | None = None
     """The URL of the file that holds the new parts' indexes. It is deleted if the change isn't committed."""
     source_ids: Collection[str] = field(default_factory=frozenset)
+    """Those of the new records, other than in the pieces that tasks wrote."""
     logs: tuple[Log, Log] | None = None
     """The ledger and the marks to go on from, if not the parent's."""
     ends: Collection[int] = ()
@@ -62,15 +64,15 @@ class Rivals:
         before = Marks.of(self.folder, self.base)
         return any(mark.kind != EDITED for mark in Marks.of(self.folder, self.latest)[len(before) :])
 
-    def took_any(self, source_ids: Collection[str]) -> bool:
-        before, after = self.base.ledger if self.base else (), self.latest.ledger
-
-        # A merged block repeats old lines, so the lines are compared, and not only the blocks.
-        def records(blocks: Sequence[Block], others: Sequence[Block]) -> list[SourceRecord]:
-            unshared = [block for block in blocks if block not in others]
-            return [record for record in read_ledger(self.folder, unshared) if record.id in source_ids]
-
-        return records(after, before) != records(before, after)
+    def took_any(self, change: Change) -> bool:
+        """Whether they may have recorded one of the change's sources."""
+        before, after = (Ledger.of(self.folder, each).pieces for each in (self.base, self.latest))
+        kept = set(before) & set(after)
+        lost, gained = (Ledger(self.folder, [p for p in each if p not in kept]) for each in (before, after))
+        if any(gained.between(p.first, f"{p.last}\0").pieces for p in change.ledger if isinstance(p, Piece)):
+            return True
+        # A merged piece repeats old records, so the records are compared, and not only the pieces.
+        return list(gained.named(change.source_ids)) != list(lost.named(change.source_ids))
 
 
 class Operation:
@@ -130,7 +132,7 @@ class Append(Operation):
             and all(merge_classes(latest.classes.get(name, ours), ours) for name, ours in change.classes.items())
             and (not self.paths or self.paths <= {part.path for part in latest.parts})
             and not rivals.left_marks_affecting_appends()
-            and not rivals.took_any(change.source_ids)
+            and not rivals.took_any(change)
         )
 
 

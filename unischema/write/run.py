@@ -4,18 +4,19 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from unischema.dataset.commit import check_can_commit
-from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.folder import STAGING, DatasetFolder
 from unischema.dataset.petastorm_metadata import inexpressible
 from unischema.dataset.publish import publish
 from unischema.engines.base import Engine
 from unischema.errors import ConflictError, CorruptDatasetError, DataError, NotFoundError, UnischemaError, UsageError
 from unischema.mapping.mapper import Mapper
 from unischema.sources.base import listings_of
-from unischema.sources.inputs import JobState
-from unischema.storage import Storage
+from unischema.sources.inputs import JobState, TaskInput
+from unischema.sources.scratch import Workspace
+from unischema.storage import Storage, urls
 from unischema.write.findings import ignored_by, with_findings
 from unischema.write.finish import overtaken, purged_since
 from unischema.write.job import Job, RejectBudget, check_writable
@@ -32,8 +33,16 @@ _MOST_ROUNDS = 50
 _REJECTS_SHOWN = 3
 
 
-def make_planner(job: Job, storage: Storage, engine: Engine) -> Planner:
-    """Check the job and list its source."""
+@contextlib.contextmanager
+def open_planner(job: Job, storage: Storage, engine: Engine) -> Iterator[Planner]:
+    """Check the job and list its source. A large listing is kept in the first dataset's folder until the block ends."""
+    first_split = next(iter(getattr(job.source, "splits", None) or ()), None)
+    staging = urls.join(job.output.url, *([first_split] if first_split else []), STAGING)
+    with Workspace(engine, storage, staging) as workspace:
+        yield _planner(job, storage, workspace)
+
+
+def _planner(job: Job, storage: Storage, workspace: Workspace) -> Planner:
     root = DatasetFolder(job.output.url, storage)
     if job.output.operation.keeps_rows:
         job.source.check_append()
@@ -44,12 +53,12 @@ def make_planner(job: Job, storage: Storage, engine: Engine) -> Planner:
     check_writable(schema)
     Mapper(job.source, schema)
     identity = fingerprint(job, schema)
-    listings = listings_of(job.source, storage, JobState(job.schema, job.class_files))
+    listings = listings_of(job.source, storage, JobState(job.schema, job.class_files, workspace))
     if not listings:
         raise no_samples(root)
     if names := [listing.name for listing in listings if listing.name]:
         check_parent_folder(root, names)
-    return Planner(job, schema, identity, listings, storage, engine)
+    return Planner(job, schema, identity, listings, storage, workspace.engine)
 
 
 class JobRun:
@@ -66,7 +75,10 @@ class JobRun:
         return JobResult(tuple(self._results.values()))
 
     def run(self) -> JobResult:
-        planner = make_planner(self._job, self._storage, self._engine)
+        with open_planner(self._job, self._storage, self._engine) as planner:
+            return self._run(planner)
+
+    def _run(self, planner: Planner) -> JobResult:
         folders = {dataset_folder(self._job, each, self._storage).url: each for each in planner.listings}
         try:
             self.write(list(folders), lambda at: planner.choose_inputs(DatasetFolder(at, self._storage), folders[at]))
@@ -107,6 +119,7 @@ class JobRun:
             work = [staged for staged in work if self._stage(staged, staged.run_tasks)]
             check_rejects(work, self._job.max_rejects)
             work = [staged for staged in work if self._stage(staged, staged.finish_parts)]
+            work = [staged for staged in work if self._stage(staged, staged.record_inputs)]
             for staged in work:
                 _check_rows(staged)
             for plan in plans:
@@ -118,9 +131,8 @@ class JobRun:
 
     def _with_task_inputs(self, plan: Plan) -> Plan:
         check_can_commit(plan.folder, self._job.output.single_writer)
-        if not plan.inputs:
-            return plan
-        return dataclasses.replace(plan, task_inputs=self._job.source.plan(plan.inputs, self._storage, self._engine))
+        planned = self._job.source.plan(plan.inputs, self._storage, self._engine) if plan.inputs else []
+        return dataclasses.replace(plan, task_inputs=[*map(TaskInput, plan.stored), *planned])
 
     def _stage(self, staged: Staged, run_tasks: Callable[[Engine], None]) -> bool:
         """False if another run of the same job committed it meanwhile, and so moved the staged files away."""
@@ -147,7 +159,7 @@ class JobRun:
             return False
         status, manifest = outcome
         run = manifest.job if status == "committed" else None
-        has_new_rows = plan.inputs or manifest.job.removed
+        has_new_rows = plan.takes_inputs or manifest.job.removed
         result = DatasetResult.of(folder.url, status if has_new_rows else "unchanged", manifest, run)
         self._results[folder.url] = with_findings(result, plan, staged.receipts)
         publish(folder)
@@ -156,7 +168,7 @@ class JobRun:
 
 
 def _has_work(plan: Plan) -> bool:
-    return not plan.intake.is_empty or plan.admission.purges.are_inherited
+    return plan.takes_inputs or not plan.intake.is_empty or plan.admission.purges.are_inherited
 
 
 def check_rejects(work: Sequence[Staged], budget: RejectBudget) -> None:
@@ -184,7 +196,6 @@ def describe_rejects(receipts: Sequence[Receipt]) -> str:
 
 def _check_rows(staged: Staged) -> None:
     staged.check_accounts()
-    staged.check_purged_rows_stay_out()
     plan, run = staged.plan, staged.record
     if not run.found and not (plan.intake.removed or plan.intake.moved or plan.intake.marks):
         raise no_samples(plan.folder, ignored_by(plan, staged.source_receipts))

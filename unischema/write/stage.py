@@ -3,25 +3,25 @@
 import itertools
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from unischema.dataset.folder import REJECTS
-from unischema.dataset.ledger import SourceRecord, hashed_name, state_checksum
-from unischema.dataset.metadata.blocks import encode_lines
+from unischema.dataset.folder import MANIFESTS, REJECTS
+from unischema.dataset.ledger.pieces import PIECE_RECORDS, NewPiece, Piece, new_pieces
+from unischema.dataset.ledger.records import hashed_name, state_checksum
 from unischema.dataset.metadata.manifest import JobRecord, Manifest
 from unischema.dataset.sharing import NewIndexFile, new_attempt
 from unischema.engines.base import Engine
 from unischema.engines.progress import measured_by
 from unischema.errors import ConflictError, DataError, StorageError, UnischemaError
 from unischema.sources.ignored import total
+from unischema.storage import urls
 from unischema.write.findings import ignored_by
 from unischema.write.finish import purged_since, versions_since
 from unischema.write.job import Job
 from unischema.write.operations import AT_THE_END, Append, Change, Operation
 from unischema.write.plan.fingerprint import digest
-from unischema.write.plan.identity import record_of
 from unischema.write.plan.numbering import InputNumbering
 from unischema.write.plan.planning import Plan, staging_id
 from unischema.write.rewrites import Rewrites, parts_holding
@@ -29,6 +29,7 @@ from unischema.write.task import shuffle
 from unischema.write.task.heartbeats import TaskGauge
 from unischema.write.task.parts import PartWriter
 from unischema.write.task.receipts import Receipt, class_counts_of, store_metadata
+from unischema.write.task.recording import FinishedTask, Recorder, purged_by_input
 from unischema.write.task.staging import StagingArea
 from unischema.write.task.tasks import WriteBucket, WriteTask
 
@@ -56,6 +57,8 @@ class Staged:
         self.job_id = digest([self.area.id, self._numbering.keys, besides])[:16]
         """Equal for two runs only if they make the same version."""
         self._run = new_attempt()
+        self._pieces: list[Piece | NewPiece] = []
+        self._ledger_files = f"{self.job_id}-{self._run}" if plan.stored else ""
         self._parent = plan.parent.version if plan.parent else None
         self._may_reuse = self._may_hold_purged_rows = False
 
@@ -68,6 +71,8 @@ class Staged:
         if isinstance(error, StorageError) or (self.rewrites.may_be_committed and not self.is_published):
             return  # the store is failing, or the commit may yet arrive
         try:
+            if not self.rewrites.may_be_committed:
+                self._delete_ledger_files()
             if self.is_published:
                 self.area.tidy(self.receipts)
             elif self._may_hold_purged_rows or purged_since(self.plan.folder, self.plan.parent):
@@ -77,6 +82,7 @@ class Staged:
                     self.plan.folder.storage.delete(self.plan.folder.path(self.rejects_file))
             elif isinstance(error, DataError) and self.source_receipts:
                 ours = {state_checksum(each.id) for each in self.plan.inputs}
+                ours.update(state_checksum(each.first_id) for each in self.plan.stored)
                 self.area.prune(self._run, self._parent, self.receipts, ours)
             self.area.leave(self._run)
         except UnischemaError as fault:
@@ -100,8 +106,11 @@ class Staged:
 
     @property
     def _bucket_count(self) -> int:
-        shuffled = self.job.output.shuffle_seed is not None and self.plan.inputs
-        return shuffle.bucket_count(self.plan.inputs, len(self.plan.task_inputs)) if shuffled else 0
+        plan = self.plan
+        if self.job.output.shuffle_seed is None or not plan.takes_inputs:
+            return 0
+        size = sum(file.size for each in plan.inputs for file in each.files) + sum(each.size for each in plan.stored)
+        return shuffle.bucket_count(size, len(plan.task_inputs))
 
     def _reusable(self, stage: str, keys: Sequence[str]) -> dict[str, Receipt]:
         return self.area.reusable(stage, set(keys)) if self._may_reuse else {}
@@ -173,6 +182,7 @@ class Staged:
             rejects_file=self.rejects_file,
             removed=self.rewrites.removed_rows,
             moved=self.plan.intake.moved,
+            ledger_files=self._ledger_files,
         )
 
     def check_accounts(self) -> None:
@@ -185,19 +195,49 @@ class Staged:
                 "This is a fault in unischema: please report it."
             )
 
-    def check_purged_rows_stay_out(self) -> None:
-        purged, self._may_hold_purged_rows = self._purged_by_input(), True
-        for record in self._input_records() if self._purges.counts else ():
-            recognised = purged[state_checksum(record.id)]
-            self._purges.check_still_out(self.plan.folder, record, recognised)
-            is_in_doubt = record.rows == 1 and not recognised and record.id in self.plan.intake.purged
-            if is_in_doubt and self.job.source.on_changed != "replace_edited":
-                raise ConflictError(
-                    f"{record.id} was purged from {self.plan.folder} and now has other content, which may be the same "
-                    "photo or record saved again, so nothing was committed. Remove the file, or set "
-                    "`on_changed: replace_edited` to take it."
-                )
-        self._may_hold_purged_rows = False
+    def record_inputs(self, engine: Engine) -> None:
+        """Make the ledger's new pieces. On the way, this checks that no purged row has come back."""
+        plan, purges = self.plan, self._purges
+        if not plan.operation.takes_sources:
+            return
+        takes_purged_files = self.job.source.on_changed == "replace_edited"
+        recorder = Recorder(
+            self.area,
+            self._numbering,
+            plan.options,
+            plan.heads,
+            purges,
+            plan.intake.purged,
+            takes_purged_files,
+            self._ledger_files,
+        )
+        tasks = list(zip(itertools.count(), plan.task_inputs, self.source_receipts, strict=False))
+        groups, room = list[list[FinishedTask]](), 0
+        for task in tasks[: len(plan.stored)]:
+            if (room := room - len(task[1].inputs)) < 0:
+                groups, room = [*groups, []], PIECE_RECORDS - len(task[1].inputs)
+            groups[-1].append(task)
+        # A dataset that is copied may still have the name of a file that was purged from this one.
+        hidden = purges.hidden_names if purged_by_input(self.source_receipts) else frozenset()
+        earlier = (
+            r.hidden() if hidden and r.rows == 1 and hashed_name(r.id) in hidden else r for r in plan.intake.records
+        )
+        try:
+            if not groups:
+                self._pieces += new_pieces(itertools.chain(earlier, recorder.records(tasks)))
+                return
+            self._pieces += new_pieces(earlier)
+            self._pieces += itertools.chain.from_iterable(engine.map(recorder, groups, "Recording sources"))
+            self._pieces += new_pieces(recorder.records(tasks[len(plan.stored) :]))
+        except ConflictError:
+            self._may_hold_purged_rows = True
+            raise
+
+    def _delete_ledger_files(self) -> None:
+        storage = self.plan.folder.storage
+        for file in storage.children(self.plan.folder.path(MANIFESTS)) if self._ledger_files else ():
+            if urls.basename(file.url).startswith(self._ledger_files):
+                storage.delete(file.url)
 
     def change(self) -> Change:
         """What there is to commit. The parts' indexes are written here."""
@@ -217,7 +257,7 @@ class Staged:
             classes=plan.classes,
             class_counts=counts,
             parts=dict(parts),
-            ledger=encode_lines(self._ledger()) if plan.operation.takes_sources else b"",
+            ledger=self._pieces,
             index_file=file.url,
             marks=plan.intake.marks.encoded(),
             source_ids={each.id for each in plan.inputs} | {record.id for record in plan.intake.records},
@@ -229,40 +269,3 @@ class Staged:
         if places and not self.bucket_receipts:
             return (places[each.inputs[0].id] for each in self.plan.task_inputs)
         return itertools.repeat(next(iter(places.values()), AT_THE_END))
-
-    def _ledger(self) -> Iterator[SourceRecord]:
-        """The new records. A source that is left with no rows because of a purge is recorded without its name."""
-        hidden, purged = self._purges.hidden_names, self._purged_by_input()
-        for record in self.plan.intake.records:
-            # A dataset that is copied may still have the name of a file that was purged from this one.
-            yield record.hidden() if purged and record.rows == 1 and hashed_name(record.id) in hidden else record
-        for record in self._input_records():
-            name = record.id
-            hides = not record.rows and (
-                name in self.plan.intake.purged or state_checksum(name) in purged or hashed_name(name) in hidden
-            )
-            yield record.hidden() if hides else record
-
-    def _purged_by_input(self) -> Counter[str]:
-        purged = Counter[str]()
-        for receipt in self.source_receipts:
-            purged.update(receipt.purged)
-        return purged
-
-    def _input_records(self) -> Iterator[SourceRecord]:
-        unfinished: dict[str, SourceRecord] = {}
-        rejected_in = defaultdict(set)
-        for reject in (reject for receipt in self.source_receipts for reject in receipt.rejects):
-            rejected_in[reject["source"]].add(reject["field"])
-        for task, (task_input, receipt) in enumerate(zip(self.plan.task_inputs, self.source_receipts, strict=True)):
-            uses = self._numbering.uses(task, task_input)
-            results = zip(task_input.inputs, uses, receipt.rows_by_input, receipt.checksums_by_input, strict=True)
-            for each, use, rows, checksums in results:
-                record = unfinished.pop(each.id, None) or record_of(each, use.source_number)
-                for file, checksum in zip(record.files, checksums, strict=True):
-                    file.checksums.extend([checksum] if checksum else [])
-                record = record._replace(rows=record.rows + rows)
-                if use.piece + 1 < use.pieces:
-                    unfinished[each.id] = record
-                else:
-                    yield self.plan.completed(record, rejected_in.get(each.id, ()))

@@ -85,6 +85,8 @@ class JobRecord:
     moved: int = 0
     """Sources, not rows."""
     note: str = ""
+    ledger_files: str = ""
+    """How the names begin of the files in which the run's tasks wrote pieces of the ledger."""
 
 
 @dataclass(frozen=True, kw_only=True)

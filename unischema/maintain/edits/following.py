@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import hashed_name, read_ledger
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.records import hashed_name
 from unischema.dataset.marks import COPIED, PURGE_FOLLOWED, PURGE_TO_FOLLOW, PURGED_FROM, Marks
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
@@ -102,7 +103,7 @@ class _Inherited(Target):
         files = content_in(marks)
         self._whole = [
             r.number
-            for r in read_ledger(folder, base.ledger)
+            for r in Ledger.of(folder, base)
             if r.number != UNKNOWN_SOURCE
             and (file_content(r) in files or (r.number in self.inherited_from and hashed_name(r.id) in whole))
         ]

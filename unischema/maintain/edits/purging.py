@@ -3,13 +3,15 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unischema.dataset.ledger import HIDDEN, SourceRecord, hashed_ends, hashed_name, read_ledger
+from unischema.dataset.ledger.pieces import NewPiece, Piece, new_pieces
+from unischema.dataset.ledger.reading import Ledger, is_blank, pieces_in
+from unischema.dataset.ledger.records import SourceRecord, hashed_ends, hashed_name
 from unischema.dataset.marks import (
     ADDED_FIELD,
     DELETED_KEYS,
@@ -21,7 +23,7 @@ from unischema.dataset.marks import (
     Marks,
     key_hash,
 )
-from unischema.dataset.metadata.blocks import Block, encode_lines
+from unischema.dataset.metadata.blocks import Block
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
@@ -48,7 +50,8 @@ class _Past:
     marks: Marks
     versions: list[Manifest]
     marks_ever: Marks
-    records: list[SourceRecord]
+    ledger: Ledger
+    """That of all the versions."""
     retired: dict[str, tuple[Manifest, Part]]
     """By path, each with its last version."""
 
@@ -78,7 +81,6 @@ class Purging:
         self._copies, self._copies_removed = copies, 0
         self._traces = Traces(self._folder)
         self._ended: list[int] = []
-        self._ledgers: dict[Block, list[SourceRecord]] = {}
 
     def run(self) -> Edited:
         result = self._editor.run(self._propose)
@@ -118,8 +120,11 @@ class Purging:
             change = dataclasses.replace(change, ends=self._ended)
             if set(traces.ledger).isdisjoint(base.ledger):
                 return change
-            ledger = (r.hidden() if r.id in hidden else r for block in base.ledger for r in self._records(block))
-            return dataclasses.replace(change, ledger=encode_lines(ledger), logs=((), base.marks))
+            pieces: list[Piece | NewPiece] = []
+            for piece in Ledger.of(folder, base).pieces:
+                records = (r.hidden() if r.id in hidden else r for r in Ledger(folder, [piece]))
+                pieces += new_pieces(records) if piece.block in traces.ledger else [piece]
+            return dataclasses.replace(change, ledger=pieces, logs=((), base.marks))
 
         return Proposal(
             Purge,
@@ -132,11 +137,10 @@ class Purging:
     def _read_past(self, base: Manifest) -> _Past:
         folder = self._folder
         versions = [folder.read_manifest(number) for number in folder.versions() if number <= base.version]
-        records = [record for block in self._ledger_blocks(versions) for record in self._records(block)]
         logs = {each.marks: each for each in versions if each.marks}.values()
         ever = Marks(mark for each in logs for mark in Marks.of(folder, each))
         retired, self._traces.lost_parts = self._retired_parts(base, versions)
-        return _Past(base, Marks.of(folder, base), versions, ever, records, retired)
+        return _Past(base, Marks.of(folder, base), versions, ever, Ledger.of_versions(folder, versions), retired)
 
     def _choose(self, past: _Past) -> _Chosen:
         folder, target, base = self._folder, self._target, past.base
@@ -152,8 +156,9 @@ class Purging:
         # Vacuum may have removed a file's row from every version, and then only the ledger knows its content.
         names = target.names(base)
         lost = set(filter(is_file_name, names)).difference(*(each.texts for each in (earlier | present).values()))
-        live = self._sources_left(base, {}) if lost else set()
-        files = [r for r in past.records if lost and r.rows == 1 and r.number not in live and mentions(r.id, lost)]
+        files = [r for r in past.ledger.with_file_names_like(lost) if r.rows == 1 and mentions(r.id, lost)]
+        live = self._sources_left(base, {}, files)
+        files = [record for record in files if record.number not in live]
         rows = Recognising(self._editor, base, present)
         identities = [identity for each in earlier.values() for identity in each.identities]
         contents = {content for record in files if (content := file_content(record))}
@@ -169,14 +174,14 @@ class Purging:
         counts = dict.fromkeys([*(record.number for record in files), *sources_of(earlier)], 0)
         counts |= Counter(number for each in (*present.values(), *copies.values()) for number in each.sources.tolist())
         if isinstance(target, Sources):  # also the rows of those sources that were deleted before
-            counts |= {r.number: r.rows for r in past.records if r.id in names and counts.get(r.number)}
+            counts |= {r.number: r.rows for r in past.ledger.named(names) if counts.get(r.number)}
         return _Chosen(names, present, earlier, copies, blind, removed, counts, rows)
 
     def _content_marks(self, past: _Past, chosen: _Chosen) -> Marks:
         """What the dataset doesn't record yet of the rows' content and sources."""
         base, counts, rows = past.base, chosen.counts, chosen.recognised_by
         noted, contents = past.marks.of_kind(PURGED_FROM).hashes, content_in(past.marks)
-        sources = {r.number: r for r in past.records if r.number in counts and r.number != UNKNOWN_SOURCE}.values()
+        sources = {r.number: r for r in past.ledger.numbered(counts.keys() - {UNKNOWN_SOURCE})}.values()
         purged = [(r, counts[r.number] or 1) for r in sources if counts[r.number] or hashed_name(r.id) not in noted]
         fields: Collection[str] = {
             name for content in rows.contents | rows.in_same_source - rows.keys for name in content.fields
@@ -208,25 +213,25 @@ class Purging:
 
     def _find_traces(self, past: _Past, chosen: _Chosen, contents: set[Content]) -> set[str]:
         """Note what is to be removed from the folder, and return the sources' names that are to be hidden."""
-        traces, records, names = self._traces, past.records, chosen.names
+        traces, ledger, names = self._traces, past.ledger, chosen.names
         # A purge that was killed may have removed the chosen rows already, so what it recorded is searched for too.
         contents = contents | content_in(past.marks.for_any_source)
         alike, _ = self._search(past, lambda v: WithTexts(ByContent(ContentFinder(contents, v.schema))), cached=False)
         matches = (each for found in (chosen.present, chosen.earlier, chosen.copies, alike) for each in found.values())
         traces.texts = set().union(*(each.texts for each in matches))
         traces.names = names | set(filter(is_file_name, traces.texts))
-        whole = {record.number for record in records if file_content(record) in contents}
+        files = itertools.chain(ledger.with_keys({c.digest for c in contents if not c.fields}), ledger.unkeyed())
+        whole = {record.number for record in files if file_content(record) in contents}
         numbers = {*chosen.counts, *whole, *sources_of(alike), *self._deleted_before(past.marks, traces.texts | names)}
-        numbers |= _numbers_of(records, names) if isinstance(self._target, Sources) else set()
+        numbers |= _numbers_of(ledger, names) if isinstance(self._target, Sources) else set()
         numbers.update(self._target.inherited_from or ())
-        traces.sources = {r.id for r in records if r.number in numbers and r.number != UNKNOWN_SOURCE}
-        numbers |= _numbers_of(records, traces.sources)
+        traces.sources = set(ledger.numbered(numbers - {UNKNOWN_SOURCE}).ids())
+        numbers |= _numbers_of(ledger, traces.sources)
         traces.parts = [part for part in past.base.parts if part.path in chosen.removed]
         traces.parts += self._holding_too(past, {*chosen.earlier, *alike}, chosen.blind, numbers, whole)
         hidden = self._names_to_hide(past, chosen.removed)
         traces.names |= hidden
-        blocks = self._ledger_blocks(past.versions)
-        traces.ledger = [block for block in blocks if any(record.id in hidden for record in self._records(block))]
+        traces.ledger = self._blocks_naming(past, hidden)
         return hidden
 
     def _bars_to_keep(self, base: Manifest, known: Marks) -> Marks:
@@ -295,22 +300,35 @@ class Purging:
         hashes = set(map(key_hash, names))
         return Marks(mark for mark in known.of_kind(DELETED_KEYS) if set(mark.hashes) <= hashes and mark.hashes).sources
 
-    def _sources_left(self, base: Manifest, removed: Mapping[str, NDArray[np.int64]]) -> set[int]:
-        left: set[int] = set()
-        for part in base.parts:
+    def _sources_left(
+        self, base: Manifest, removed: Mapping[str, NDArray[np.int64]], among: Collection[SourceRecord]
+    ) -> set[int]:
+        """The numbers of those of some records that still have rows."""
+        wanted, left = np.array([record.number for record in among], np.int64), set[int]()
+        for part in base.parts if among else ():
             by_row = self._folder.row_sources(part)
             numbers = np.delete(by_row.by_row(), removed[part.path]) if part.path in removed else by_row.numbers
-            left.update(np.unique(numbers).tolist())
+            left.update(numbers[np.isin(numbers, wanted)].tolist())
         return left - {UNKNOWN_SOURCE}
 
     def _names_to_hide(self, past: _Past, removed: Mapping[str, NDArray[np.int64]]) -> set[str]:
         """Those of the sources that gave or are called like the rows, and of which no row is left."""
-        records, left = past.records, self._sources_left(past.base, removed)
-        in_use = {record.id for record in records if record.number in left}
-        already = {r.id for r in records if r.id.startswith(HIDDEN)} | past.marks.of_kind(PURGED_NAMES).hashes
-        candidates = {record.id for record in records} - in_use - already
-        sources, names = self._traces.sources, self._traces.names
-        return {each for each in candidates if each in sources or mentions(each, names) or hashed_name(each) in already}
+        ledger, sources, names = past.ledger, self._traces.sources, self._traces.names
+        already = set(ledger.hidden().ids()) | past.marks.of_kind(PURGED_NAMES).hashes
+        candidates = sources | {each for each in ledger.with_file_names_like(names).ids() if mentions(each, names)}
+        candidates |= {each for each in (ledger.ids() if already else ()) if hashed_name(each) in already}
+        records = list(ledger.named(candidates - already))
+        left = self._sources_left(past.base, removed, records)
+        return {record.id for record in records} - {record.id for record in records if record.number in left}
+
+    def _blocks_naming(self, past: _Past, names: set[str]) -> list[Block]:
+        """The pieces that hold any of the names. After them come the directories that list those, or blanked ones."""
+        folder, named = self._folder, past.ledger.named(names)
+        holding = [p.block for p in named.pieces if any(True for _ in dataclasses.replace(named, pieces=[p]).ids())]
+        sound = {piece.block for piece in past.ledger.pieces}.difference(holding)
+        logs = dict.fromkeys(block for version in past.versions for block in version.ledger if block not in holding)
+        readable = (block for block in logs if not is_blank(folder, block))
+        return holding + [each for each in readable if any(p.block not in sound for p in pieces_in(folder, [each]))]
 
     def _end_versions(self, base: Manifest, versions: list[Manifest]) -> None:
         traces = self._traces
@@ -322,21 +340,10 @@ class Purging:
         if traces.tags and not self._drop_tags:
             raise ConflictError(self._target.tags_in_the_way(self._folder, traces.tags))
 
-    def _ledger_blocks(self, versions: Iterable[Manifest]) -> list[Block]:
-        return list({block: None for version in versions for block in version.ledger})
-
-    def _records(self, block: Block) -> list[SourceRecord]:
-        if block not in self._ledgers:
-            data = self._folder.storage.read(
-                self._folder.index_url(block.file), block.offset, block.offset + block.size
-            )
-            self._ledgers[block] = list(read_ledger(self._folder, [block])) if any(data) else []  # zeros, once purged
-        return self._ledgers[block]
-
 
 def _version_of(entry: tuple[Manifest, Part]) -> int:
     return entry[0].version
 
 
-def _numbers_of(records: Iterable[SourceRecord], sources: set[str]) -> set[int]:
-    return {record.number for record in records if record.id in sources and not record.released}
+def _numbers_of(ledger: Ledger, sources: set[str]) -> set[int]:
+    return {record.number for record in ledger.named(sources) if not record.released}

@@ -5,9 +5,10 @@ import itertools
 from typing import Unpack
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import HIDDEN, SourceRecord, read_ledger
+from unischema.dataset.ledger.pieces import new_pieces
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord
 from unischema.dataset.marks import EDITED, Marks
-from unischema.dataset.metadata.blocks import encode_lines
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import CorruptDatasetError, NotFoundError
@@ -74,7 +75,7 @@ def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions
                     classes=old.classes,
                     class_counts=old.class_counts,
                     parts={AT_THE_END: [change.parts.get(part.path, [part])[0] for part in old.parts]},
-                    ledger=encode_lines(kept) if kept else b"",
+                    ledger=new_pieces(kept),
                     marks=purges.encoded(),
                     logs=(old.ledger, old.marks),
                 )
@@ -92,14 +93,15 @@ def _purged_sources(folder: DatasetFolder, base: Manifest, old: Manifest, purges
     """The records that keep purged rows out of appends, and that the old version's ledger lacks."""
     edited = purges.of_kind(EDITED).sources - {UNKNOWN_SOURCE}
     found: dict[str, SourceRecord] = {}
-    for record in read_ledger(folder, base.ledger):
+    ledger = Ledger.of(folder, base)
+    for record in ledger.named(set(ledger.numbered(edited).ids()), [HIDDEN]):
         found.pop(record.id, None)
         if record.id.startswith(HIDDEN) and not record.released:
             found[record.id] = record
         elif record.number in edited:
             found[record.id] = record._replace(state=_NOT_RETAKEN)
     wanted = {_identity(record) for record in found.values()}
-    known = wanted.intersection(map(_identity, read_ledger(folder, old.ledger))) if wanted else set()
+    known = wanted.intersection(map(_identity, Ledger.of(folder, old))) if wanted else set()
     return [record for record in found.values() if _identity(record) not in known]
 
 
@@ -111,7 +113,5 @@ def _has_ledger(folder: DatasetFolder, base: Manifest, old: Manifest, more: list
     """Whether the base's ledger is the old one, followed by `more`."""
     if not more:
         return base.ledger == old.ledger
-    pairs = itertools.zip_longest(
-        read_ledger(folder, base.ledger), itertools.chain(read_ledger(folder, old.ledger), more)
-    )
+    pairs = itertools.zip_longest(Ledger.of(folder, base), itertools.chain(Ledger.of(folder, old), more))
     return all(ours == wanted for ours, wanted in pairs)

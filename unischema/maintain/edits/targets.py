@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import SourceRecord, hashed_name, read_ledger, records_by_id
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.records import SourceRecord, hashed_name, records_by_id
 from unischema.dataset.marks import DELETED_KEYS, DELETED_SOURCES, EDITED, Mark, Marks, key_hash, key_text
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
@@ -55,15 +56,12 @@ class Target(ABC):
     def check_not_renamed(self, folder: DatasetFolder, base: Manifest, found: Mapping[str, Matches]) -> None:
         """Stop at the present name of a file that was renamed: its row still has the old name, and would be missed."""
         names, chosen = self.names(base), {UNKNOWN_SOURCE, *sources_of(found)}
-        named = {
-            r.number: r.id
-            for r in read_ledger(folder, base.ledger if names else ())
-            if r.rows == 1 and r.number not in chosen and mentions(r.id, names)
-        }
+        ledger = Ledger.of(folder, base if names else None)
+        alike = ledger.with_file_names_like(names)
+        named = {r.number: r.id for r in alike if r.rows == 1 and r.number not in chosen and mentions(r.id, names)}
         first: dict[int, str] = {}
-        for record in read_ledger(folder, base.ledger if named else ()):
-            if record.number in named:
-                first.setdefault(record.number, record.id)
+        for record in ledger.numbered(named):
+            first.setdefault(record.number, record.id)
         renamed = [number for number, name in first.items() if not mentions(name, names)]
         for edit in parts_holding(folder, base, renamed).values() if renamed else ():
             number = int(edit.of_sources[0])
@@ -162,7 +160,7 @@ class Sources(Target):
         return not self._all.isdisjoint(_with_folders(name))
 
     def _records(self, version: Manifest) -> dict[str, list[SourceRecord]]:
-        return records_by_id(read_ledger(self._folder, version.ledger), self._is_named)
+        return records_by_id(Ledger.of(self._folder, version).named((), self._all), self._is_named)
 
     def selector(self, version: Manifest) -> Selector:
         held = [record for records in self._records(version).values() for record in records if record.rows]
@@ -202,8 +200,7 @@ class Sources(Target):
             return set(self._records(version))
         folder = self._folder
         versions = (folder.read_manifest(each) for each in folder.versions() if not version.purge_that_ended(each))
-        blocks = {block: None for each in versions for block in each.ledger}
-        return {record.id for record in read_ledger(folder, blocks) if self._is_named(record.id)}
+        return set(filter(self._is_named, Ledger.of_versions(folder, versions).named((), self._all).ids()))
 
 
 def _with_folders(name: str) -> Iterator[str]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from unischema.dataset.digests import splitmix
 from unischema.read.order import randomness
 from unischema.read.order.epoch import GroupMembers, ShuffleWindow
 from unischema.read.order.randomness import Purpose
@@ -94,8 +95,8 @@ class ScatteredOrder:
         # Each round draws one row of every class. A class's rows all come once before any comes again.
         starts, count = self._classes.starts, len(self._classes.starts) - 1
         rounds, turns = np.divmod(places, count)
-        classes = randomness.permuted(turns, np.array(count), randomness.splitmix(self._keys[0], rounds))
+        classes = randomness.permuted(turns, np.array(count), splitmix(self._keys[0], rounds))
         sizes = np.diff(starts)[classes]
         cycles, draws = np.divmod(rounds, sizes)
-        members = randomness.permuted(draws, sizes, randomness.splitmix(self._keys[1], cycles * count + classes))
+        members = randomness.permuted(draws, sizes, splitmix(self._keys[1], cycles * count + classes))
         return np.asarray(self._classes.units[starts[classes] + members], np.int64)

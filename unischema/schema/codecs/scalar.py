@@ -102,7 +102,7 @@ def _objects(column: pa.Array) -> NDArray[np.object_]:
         return columns.object_column(list(map(Decimal, _objects(column.cast(pa.string())))))  # quicker than Arrow's way
     if len(column) > 8 * _SAMPLED and len(column[:_SAMPLED].unique()) < _SAMPLED // 2:
         encoded = column.dictionary_encode(null_encoding="encode")
-        return columns.object_column(encoded.dictionary.to_pylist())[columns.to_numpy(encoded.indices)]
+        return columns.object_column(encoded.dictionary.to_pylist()).take(columns.to_numpy(encoded.indices))
     return columns.object_column(column.to_pylist())
 
 

@@ -1,9 +1,11 @@
 """Joining a label table with listed images, so that each image has one row or a reason why not."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from unischema.errors import DataError
-from unischema.sources.labelling.label_table import LabelRow, LabelTable
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from unischema.sources.labelling.label_table import LabelRow, LabelTable, SomeRows
 from unischema.sources.labelling.matcher import Matcher, spelling
 from unischema.storage import urls
 
@@ -11,9 +13,9 @@ from unischema.storage import urls
 class Claims:
     """Which row of a table names each image."""
 
-    def __init__(self, table: LabelTable, images: Matcher, may_be_empty: bool = False) -> None:
-        if not len(table) and not may_be_empty:
-            raise DataError("it has no rows. Add a row for each image.", source=table.name)
+    def __init__(self, table: LabelTable | SomeRows, images: Matcher, may_be_empty: bool = False) -> None:
+        if isinstance(table, LabelTable) and not may_be_empty:
+            table.check_has_rows()
         self.table = table
         self.rows: dict[str, int] = {}
         """By the URL of each image that a row names, in the table's order: that row's number."""
@@ -32,6 +34,20 @@ class Claims:
         unclaimed = [(row, [url for url in found if url not in self.rows]) for row, found in vague]
         for row, found in unclaimed:
             self._claim(row, found)
+
+    @classmethod
+    def restored(cls, table: SomeRows, images: Sequence[tuple[str, tuple[Any, ...], str | None]]) -> Claims:
+        """From what other tasks have matched: each image's URL, its row, and its `problem`."""
+        claims, rows = cls(table, Matcher({})), {url: LabelRow._make(row) for url, row, _ in images}
+        claims.table, claims.rows = table.with_rows(rows.values()), {url: row.number for url, row in rows.items()}
+        claims._problems = {url: problem for url, _, problem in images if problem}
+        return claims
+
+    def add_spare_rows(self, other: Claims) -> None:
+        """Take over what the claims on another part of the table say of rows without images, and of repeated rows."""
+        self.repeats += other.repeats
+        self._spare |= other._spare
+        self._nameless += other._nameless
 
     def _claim(self, row: LabelRow, found: list[str]) -> None:
         if not found and (name := spelling(row.file)):

@@ -1,5 +1,6 @@
 """Which files of a folder tree are images, and which are the sidecars of those."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -10,6 +11,7 @@ from unischema.mapping.entry_names import plain_extension
 from unischema.sources import files
 from unischema.sources.base import Urls
 from unischema.sources.ignored import Ignored, Tally
+from unischema.sources.large_folders import FileRange
 from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.patterns import find_files, fixed_start, is_unfinished
 from unischema.tar.names import KeySplit
@@ -19,6 +21,9 @@ IMAGE_EXTENSIONS = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "png", "gif", "webp", "bmp", "tif", "tiff"}
     | {"ppm", "pgm", "pbm", "pnm", "jp2", "avif", "heic", "heif"}
 )
+
+
+_OTHER_FILES_PICKED = 16
 
 
 def path_below(url: str, folder: str) -> str:
@@ -75,6 +80,26 @@ class Grouper:
                 folders[path.rpartition("/")[0]].append(file)
         for folder in sorted(folders):
             yield from self._in_folder(folders.pop(folder), top)
+
+    def is_image(self, url: str, top: str) -> bool:
+        """Whether a file is an image, or else the sidecar of an image beside it."""
+        path = path_below(url, top)
+        is_passed_over = files.is_hidden(path) or is_unfinished(path) or url in self.read_otherwise
+        return not is_passed_over and self._may_be_image(composed(urls.basename(url)))
+
+    def pick(self, top: str, in_folder: list[str]) -> list[str]:
+        """One image of a folder. If it has none, a few of its other files."""
+        image = next((url for url in in_folder if self.is_image(url, top)), None)
+        others = (url for url in in_folder if url not in self.read_otherwise)
+        return [image] if image else list(itertools.islice(others, _OTHER_FILES_PICKED))
+
+    def paths(self, section: FileRange) -> dict[str, str]:
+        """By URL, the path of each of a section's images."""
+        return {
+            image.url: path_below(image.url, top)
+            for top, found in section.by_top()
+            for image, *_ in self.groups(found, top)
+        }
 
     def _in_folder(self, held: list[FileInfo], top: str) -> Iterator[tuple[FileInfo, ...]]:
         names = [_name_of(file) for file in held]

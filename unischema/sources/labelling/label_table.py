@@ -1,5 +1,7 @@
 """The one reader of tables that name files: CSV, TSV, JSON Lines, Parquet, and lists such as `cat/a.jpg 3`."""
 
+from __future__ import annotations
+
 import array
 import dataclasses
 import io
@@ -21,6 +23,7 @@ from unischema.sources.labelling.labels import label_entries
 from unischema.sources.labelling.matcher import Matcher
 from unischema.sources.labelling.root import Root
 from unischema.sources.labelling.table_options import LIKELY_COLUMNS, TableOptions
+from unischema.sources.scratch import SpooledTexts
 from unischema.storage.streams import open_plain
 from unischema.text import Row, Table, read_json_lines, read_lines
 from unischema.text.decoding import composed
@@ -72,8 +75,27 @@ class Columns:
         return label_entries(_texts(row, [self.label])[0]) | entries
 
 
+@dataclass(frozen=True)
+class SomeRows:
+    """Stands in for a `LabelTable` in a task that has only some of its rows."""
+
+    url: str
+    name: str
+    columns: Columns
+    by_number: Mapping[int, LabelRow] = dataclasses.field(default_factory=dict)
+
+    def with_rows(self, rows: Iterable[LabelRow]) -> SomeRows:
+        return dataclasses.replace(self, by_number={row.number: row for row in rows})
+
+    def __getitem__(self, number: int) -> LabelRow:
+        return self.by_number[number]
+
+    def __iter__(self) -> Iterator[LabelRow]:
+        return iter(self.by_number.values())
+
+
 class LabelTable:
-    """A table that names files, held in memory."""
+    """A table that names files."""
 
     def __init__(
         self,
@@ -107,7 +129,7 @@ class LabelTable:
             rows = options.kept_rows(
                 options.checked_rows(table, table, root.label_entries if guesses_label else ()), root.ignored_rows(url)
             )
-            self._lines, self._states = array.array("q"), list[str]()
+            self._lines, self._states = array.array("q"), SpooledTexts()
             for line, cells in rows:
                 self._lines.append(line)
                 self._states.append(
@@ -194,6 +216,10 @@ class LabelTable:
         )
         if self.columns.label is None and later:
             self.columns = dataclasses.replace(self.columns, label=later[0])
+
+    def check_has_rows(self) -> None:
+        if not len(self):
+            raise DataError("it has no rows. Add a row for each image.", source=self.name)
 
     def __len__(self) -> int:
         return len(self._states)

@@ -1,9 +1,12 @@
 """The list stage: the folders and annotation files that a source reads while it lists its inputs."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from unischema.errors import DataError, NotFoundError, UsageError
 from unischema.mapping.entry_names import named_entries, taken_entries
@@ -18,7 +21,10 @@ from unischema.storage.patterns import find_files, is_pattern
 from unischema.storage.streams import open_plain
 from unischema.text import read_lines
 
+T = TypeVar("T")
+
 _FIRST_LINES = 200
+_FILES_PARSED_AT_ONCE = 5000
 
 
 @dataclass
@@ -46,6 +52,9 @@ class Root:
         """Those that the job is known to take."""
         schema = None if self.options.transform else self.job.schema
         return taken_entries(self.options.fields, schema) if schema else named_entries(self.options.fields)
+
+    def for_tasks(self) -> Root:
+        return Root(self.url, self.storage, self.options, replace(self.job, workspace=None))
 
     def takes(self, entry: str) -> bool:
         """Whether the job stores an entry as it is. That is assumed where it has no schema yet."""
@@ -134,17 +143,13 @@ class Root:
             )
             return list(itertools.islice(filter(None, map(str.strip, lines)), _FIRST_LINES))
 
-    def labels_in(self, found: Sequence[FileInfo], parse: Callable[[bytes], Iterable[str]]) -> set[str]:
-        """The labels that files hold. A bad file is passed over here, and rejected by its task."""
-
-        def labels(each: Input) -> Iterable[str]:
-            try:
-                return parse(files.read_whole(each.files[0], self.storage, self.options.max_member_bytes))
-            except DataError:
-                return ()
-
-        read = files.read_ahead(labels, [Input(file.url, (file,)) for file in found], self.storage)
-        return {label for held in read for label in held}
+    def labels_in(self, found: Sequence[FileInfo], parse: Callable[[bytes], Iterable[T]]) -> set[T]:
+        """The labels that files hold. Many files are parsed in tasks. A bad one is passed over, and rejected later."""
+        task = functools.partial(_labels_in, self.storage, parse, self.options.max_member_bytes)
+        if self.job.workspace is None or len(found) <= _FILES_PARSED_AT_ONCE:
+            return task(found)
+        batches = [found[at : at + _FILES_PARSED_AT_ONCE] for at in range(0, len(found), _FILES_PARSED_AT_ONCE)]
+        return set[T]().union(*self.job.workspace.engine.map(task, batches, "Reading labels"))
 
     def finder(self, names: Collection[str], folder: str) -> Callable[[str], FileInfo | None]:
         """Finds the files that these names mean, which are paths that start at `folder`.
@@ -176,3 +181,16 @@ class Root:
                 if file.url not in used:
                     used.add(file.url)
                     yield Ignored.file(path_below(file.url, folder))
+
+
+def _labels_in(
+    storage: Storage, parse: Callable[[bytes], Iterable[T]], max_bytes: int, found: Sequence[FileInfo]
+) -> set[T]:
+    def labels(each: Input) -> Iterable[T]:
+        try:
+            return parse(files.read_whole(each.files[0], storage, max_bytes))
+        except DataError:
+            return ()
+
+    read = files.read_ahead(labels, [Input(file.url, (file,)) for file in found], storage)
+    return {label for held in read for label in held}

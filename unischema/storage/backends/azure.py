@@ -115,7 +115,7 @@ class AzureBackend(ObjectStore):
         size = int(found.content_range.rpartition("/")[2])
         return Download(data, size, info, is_gzip_encoding(found.content_settings.content_encoding))
 
-    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int) -> Page:
+    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
         async def fetch() -> Page:
             listing = self._container.list_blobs if recursive else self._container.walk_blobs
             pages = listing(prefix or None, ["metadata"], results_per_page=most, **self._each_request).by_page(token)

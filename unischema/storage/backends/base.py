@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from unischema.errors import StorageError, UsageError
 from unischema.storage import urls
@@ -18,8 +18,10 @@ Allocate = Callable[[int], memoryview]
 """Given a size, returns that many bytes of writable memory."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class FileInfo:
+    """Never changed once made. It isn't frozen only because that makes millions of them slow to create."""
+
     url: str
     size: int
     """Bytes, or -1 where the store doesn't say."""
@@ -28,6 +30,9 @@ class FileInfo:
     is_dir: bool = False
     stamp: int | None = None
     """A local file's inode and ctime, mixed. It changes when a file is replaced, even by one of its size and mtime."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileInfo, (self.url, self.size, self.mtime, self.etag, self.is_dir, self.stamp)
 
 
 class Backend(ABC):
@@ -39,6 +44,8 @@ class Backend(ABC):
     """Whether a folder exists apart from the files in it."""
     exclusive_create = False
     """Whether `create_if_absent` is atomic among racing writers."""
+    lists_key_ranges = False
+    """Whether it has `walk_after`."""
 
     @abstractmethod
     def stat(self, url: str) -> FileInfo: ...
@@ -79,6 +86,10 @@ class Backend(ABC):
                 yield from self.walk(entry.url)
             else:
                 yield entry
+
+    def walk_after(self, url: str, after: str) -> Iterator[FileInfo]:
+        """The files below a folder whose URLs sort after `after`, fetched as they are needed, in the store's order."""
+        raise NotImplementedError
 
     def create(self, url: str) -> AbstractContextManager[BinaryIO]:
         """A stream whose file appears, whole and durable, only on a clean exit. Makes parent folders."""

@@ -25,7 +25,7 @@ _PAST_THE_END = 416
 
 
 class GcsBackend(ObjectStore):
-    lists_in_order = True
+    lists_in_order = lists_key_ranges = True
 
     def __init__(self, url: str, options: Mapping[str, Any], retries: Retries) -> None:
         super().__init__(url, retries)
@@ -93,10 +93,10 @@ class GcsBackend(ObjectStore):
         info = self.stat(url)  # all again, in one request, so that no two versions are mixed
         return self._read_unchanged(info, start, max(info.size, first.size))
 
-    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int) -> Page:
+    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
         query = {"prefix": prefix, "delimiter": None if recursive else "/", "pageToken": token, "maxResults": most}
         try:
-            page = self.call("GET", "b/{}/o", self._bucket, json_out=True, **query)
+            page = self.call("GET", "b/{}/o", self._bucket, json_out=True, startOffset=after or None, **query)
         except FileNotFoundError:
             raise self._no_bucket() from None
         entries = [*map(self.listed, page.get("prefixes") or ()), *map(self._info, page.get("items") or ())]

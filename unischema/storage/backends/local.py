@@ -54,18 +54,7 @@ class LocalBackend(Backend):
         return open(url, "rb", buffering=0)
 
     def children(self, url: str) -> list[FileInfo]:
-        found = []
-        with os.scandir(url) as entries:
-            for entry in entries:
-                try:
-                    found.append(_info(entry.path, entry.stat()))
-                except OSError as error:
-                    # A broken link stays listed, so that it is reported and not passed over.
-                    if entry.is_symlink():
-                        found.append(FileInfo(entry.path, 0))
-                    elif error.errno != errno.ENOENT:
-                        raise
-        return found
+        return list(filter(None, (stat_listed(os.path.join(url, name)) for name in os.listdir(url))))
 
     def walk(self, url: str, _ancestors: tuple[str, ...] = ()) -> Iterator[FileInfo]:
         real = os.path.realpath(url)
@@ -135,9 +124,28 @@ class LocalBackend(Backend):
             os.rmdir(url)
 
 
+def names_in(folder: str) -> Iterator[tuple[str, bool]]:
+    """The path of each entry of a folder, and whether it is a folder. This is far faster than `children`."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            yield entry.path, os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def stat_listed(path: str) -> FileInfo | None:
+    """None for a file that has gone since it was listed. A broken link stays, so that it is reported."""
+    try:
+        return _info(path, os.stat(path))
+    except OSError as error:
+        if os.path.islink(path):
+            return FileInfo(path, 0)
+        if error.errno == errno.ENOENT:
+            return None
+        raise
+
+
 def _info(path: str, status: os.stat_result) -> FileInfo:
     stamp = (status.st_ino ^ status.st_ctime_ns) % 2**63
-    return FileInfo(path, status.st_size, status.st_mtime, is_dir=stat.S_ISDIR(status.st_mode), stamp=stamp)
+    return FileInfo(path, status.st_size, status.st_mtime, None, stat.S_ISDIR(status.st_mode), stamp)
 
 
 def _make_folder(folder: str) -> None:

@@ -70,7 +70,8 @@ class ObjectStore(Backend):
     def get(self, key: str, start: int, end: int | None) -> Download: ...
 
     @abstractmethod
-    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int) -> Page: ...
+    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
+        """A store that `lists_key_ranges` skips the keys that sort before `after`."""
 
     @abstractmethod
     def put(self, key: str, data: bytes, writer: str | None = None) -> None:
@@ -141,11 +142,16 @@ class ObjectStore(Backend):
         files = (entry for page in self._pages(url, True, PAGE_KEYS) for entry in page if not entry.is_dir)
         return files if self.lists_in_order else iter(sorted(files, key=lambda file: file.url))
 
-    def _pages(self, url: str, recursive: bool, most: int) -> Iterator[list[FileInfo]]:
+    def walk_after(self, url: str, after: str) -> Iterator[FileInfo]:
+        pages = self._pages(url, True, PAGE_KEYS, self.key(after))
+        return (entry for page in pages for entry in page if not entry.is_dir and entry.url > after)
+
+    def _pages(self, url: str, recursive: bool, most: int, after: str = "") -> Iterator[list[FileInfo]]:
         prefix, token = f"{key}/" if (key := self.key(url)) else "", None
         while True:
             try:
-                entries, token = self.retries.run(functools.partial(self.list_page, prefix, recursive, token, most))
+                request = functools.partial(self.list_page, prefix, recursive, token, most, after)
+                entries, token = self.retries.run(request)
             except FileNotFoundError as error:
                 # Callers take "not found" for an empty folder, which would drop the pages still to come.
                 raise RefusedError(f"the listing broke off: {error}") if token else error from None

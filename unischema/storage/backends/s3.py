@@ -53,7 +53,8 @@ class S3Backend(ObjectStore):
         self._reconnecting = threading.Lock()
         copy.copy(retries).run(self._connect)  # a copy, as having a client doesn't show that the store exists
         self._is_amazon = self._endpoint.endswith(".amazonaws.com")
-        self.lists_in_order = self._is_amazon and not self._bucket.endswith("--x-s3")  # S3 Express doesn't
+        self.lists_key_ranges = not self._bucket.endswith("--x-s3")  # S3 Express lists in no order
+        self.lists_in_order = self._is_amazon and self.lists_key_ranges
 
     def _connect(self) -> None:
         """Make a client, which looks for credentials."""
@@ -86,8 +87,9 @@ class S3Backend(ObjectStore):
         data, size = checked_range(reply["Body"], reply.get("ContentRange"), start, end)
         return Download(data, size, self._info(key, size, reply))
 
-    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int) -> Page:
+    def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
         query = ({} if recursive else {"Delimiter": "/"}) | ({"ContinuationToken": token} if token else {})
+        query |= {"StartAfter": after} if after and not token else {}
         page = self.call("list_objects_v2", Prefix=prefix, MaxKeys=most, **query)
         entries = [self.listed(folder["Prefix"]) for folder in page.get("CommonPrefixes", ())]
         entries += [self._info(entry["Key"], entry["Size"], entry) for entry in page.get("Contents", ())]

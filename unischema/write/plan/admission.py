@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import HIDDEN, SourceRecord, hashed_name, records_by_id
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord, hashed_name, records_by_id
 from unischema.dataset.marks import (
     ADDED_FIELD,
     DELETED_KEYS,
@@ -134,7 +134,7 @@ def respect_edits(
             _check_no_edits_undone(dataset, parent, theirs)
         copied = [mark for mark in intake.marks if not (mark.purged and mark in marks)]
         intake = replace(_without_purged_sources(folder, intake, purges), marks=Marks(copied + purges))
-        hidden = {record.id for record in dataset.latest(lambda r: r.id.startswith(HIDDEN))} if purges else set()
+        hidden = set(records_by_id(dataset.ledger.hidden(), bool)) if purges else set()
         intake.purged = {each.id for each in intake.inputs if hashed_name(each.id) in hidden} if hidden else set()
     elif output.operation.keeps_rows:
         intake = replace(intake, marks=Marks(intake.marks + derived + inherited.of_kind(PURGED_CONTENT, PURGED_FROM)))
@@ -182,7 +182,8 @@ def _check_no_edits_undone(dataset: Baseline, parent: Manifest, copied: Marks) -
     undone = {"deletes"} if edits.of_kind(DELETED_KEYS, DELETED_SOURCES).hashes - purged else set()
     if edits.of_kind(EDITED):
         # A backfill may have replaced the edited rows since, and `drop-column` may have removed the updated fields.
-        records = records_by_id(dataset.records(), lambda _: True).values()
+        ledger = dataset.ledger
+        records = records_by_id(ledger.named(set(ledger.numbered(edits.sources).ids())), bool).values()
         left = (r for held in records for r in held if r.rows != 1 or not r.id.startswith(HIDDEN))  # or else purged
         current = {UNKNOWN_SOURCE, *(record.number for record in left)}
         for mark in (mark for mark in edits.of_kind(EDITED) if not current.isdisjoint(mark.sources)):

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from unischema.archives.members import MemberUrl
 from unischema.dataset.checksums import RunningChecksum, checksum
-from unischema.dataset.ledger import FileRecord
+from unischema.dataset.ledger.records import FileRecord
 from unischema.engines.base import Engine
 from unischema.errors import DataError, StorageError
 from unischema.sources.files import each_url
@@ -19,6 +19,7 @@ from unischema.storage.compression import decompressed
 from unischema.storage.raw import GuardedReader
 from unischema.storage.store import StorageView
 from unischema.storage.streams import open_plain
+from unischema.threads import STORE_THREADS, map_in_threads
 
 _READ_BYTES = 8 << 20
 _BUFFER_BYTES = 1 << 16
@@ -68,7 +69,7 @@ class Contents:
             batches[-1].append(each)
             size += each.file.size
         if batches:
-            found = self._engine.map(functools.partial(_checksums, self._storage), batches, "Comparing sources")
+            found = self._engine.map(functools.partial(checksums_of, self._storage), batches, "Comparing sources")
             for batch, checksums in zip(batches, found, strict=True):
                 self._known.update(zip(batch, checksums, strict=True))
 
@@ -110,8 +111,9 @@ def _head(storage: Storage, url: str) -> tuple[str | None, bool]:
     return None, False
 
 
-def _checksums(storage: Storage, wanted: list[Pieces]) -> list[tuple[str, ...]]:
-    return [tuple(_checksums_of(storage, *each)) for each in wanted]
+def checksums_of(storage: Storage, wanted: list[Pieces]) -> list[tuple[str, ...]]:
+    is_remote = any(not each.file.url.startswith("/") and storage.backend(each.file.url).remote for each in wanted)
+    return map_in_threads(lambda each: tuple(_checksums_of(storage, *each)), wanted, STORE_THREADS if is_remote else 1)
 
 
 def _checksums_of(storage: Storage, file: FileInfo, pieces: int, plain_size: int | None) -> Iterator[str]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from unischema.dataset.ledger import SourceRecord, read_ledger
+from unischema.dataset.ledger.reading import Ledger
+from unischema.dataset.ledger.records import SourceRecord
 from unischema.dataset.marks import COPIED, DELETED_KEYS, DELETED_SOURCES, EDITED, Mark, Marks
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE, RowSources
 from unischema.dataset.sharing import new_attempt
@@ -32,7 +33,7 @@ class Original:
 
     def __init__(self, table: VersionTable, inputs: Sequence[Input], options: RowOptions) -> None:
         self._table, self._inputs, self._options = table, inputs, options
-        self.records = list(read_ledger(table.folder, table.manifest.ledger))
+        self.records = list(Ledger.of(table.folder, table.manifest))
         self._marks = _standing(Marks.of(table.folder, table.manifest))
         self._row_sources = map_in_threads(table.folder.row_sources, table.manifest.parts)
         self._numbers_by_part = [set(np.unique(sources.numbers).tolist()) for sources in self._row_sources]

@@ -1,9 +1,10 @@
 """Whether each input is new to a dataset, the same as before, moved, or changed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from unischema.dataset.ledger import HIDDEN, FileRecord, SourceRecord, hashed_name, state_checksum
+from unischema.dataset.ledger.records import HIDDEN, FileRecord, SourceRecord, hashed_name, state_checksum
 from unischema.dataset.marks import DELETED_SOURCES
 from unischema.sources.dataset import in_format_2
 from unischema.sources.inputs import Input
@@ -33,18 +34,23 @@ class Comparison:
     """Those of the `new` inputs that have a record but no rows, so that a repaired reject is taken."""
 
 
-def record_of(each: Input, number: int) -> SourceRecord:
-    """An input's record, as yet with no rows and no checksums."""
-    files = list(map(file_record, each.files))
-    return SourceRecord(each.id, state_checksum(each.state), 0, files, number, state_checksum(each.folder_class.name))
+def record_of(each: Input, number: int, rows: int, options: Mapping[str, str] | None) -> SourceRecord:
+    """An input's record, as yet with no checksums."""
+    files, folder_class = list(map(file_record, each.files)), state_checksum(each.folder_class.name)
+    return SourceRecord(each.id, state_checksum(each.state), rows, files, number, folder_class, False, options)
+
+
+def stored_identity(each: Input) -> list[Any]:
+    """All that decides an input's rows, as far as a listing shows it."""
+    return [each.id, each.state, [(file.size, file.etag or (file.mtime, stamp_of(file))) for file in each.files]]
 
 
 def renewed(pair: Pair) -> SourceRecord:
     """The record of an unchanged source, with its present name and times."""
-    record = record_of(pair.input, pair.record.number)
+    record = record_of(pair.input, pair.record.number, pair.record.rows, pair.record.options)
     both = zip(record.files, pair.record.files, strict=True)
     files = [now._replace(checksums=old.checksums, head=old.head) for now, old in both]
-    record = record._replace(rows=pair.record.rows, files=files, options=pair.record.options)
+    record = record._replace(files=files)
     return record.hidden() if pair.record.id.startswith(HIDDEN) else record
 
 
@@ -78,6 +84,7 @@ def join_by_name(
 def compare(baseline: Baseline, inputs: Sequence[Input]) -> Comparison:
     """After the join by name, the work follows only the inputs that are new or differ."""
     unsettled, pairs, gone = join_by_name(inputs, baseline.records(), baseline.options, bool(baseline.marks.of_purges))
+    gone = {name for name in gone if not baseline.is_listed(name)}
     alike = _with_same_content(pairs.values(), baseline.contents)
     differing = {name: pair for name, pair in pairs.items() if name not in alike}
     new = [

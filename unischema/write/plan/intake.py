@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from unischema.dataset.ledger import SourceRecord
+from unischema.dataset.ledger.records import SourceRecord
 from unischema.dataset.marks import DELETED_SOURCES, EDITED, Marks
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import ConflictError, NotFoundError, UsageError
@@ -133,7 +133,7 @@ def _missing(baseline: Baseline, inputs: Sequence[Input], gone: set[str]) -> set
             "The source lists nothing, so `on_missing: delete` would delete all its rows. Check its `url` and "
             "its mount. To delete them, use `unischema delete --source`."
         )
-    patterns = _patterns(baseline.source)
+    patterns = url_patterns(baseline.source)
     for each in [each for each in inputs if each.files] or inputs:
         if not _is_under(each.id, patterns):
             raise UsageError(
@@ -144,7 +144,7 @@ def _missing(baseline: Baseline, inputs: Sequence[Input], gone: set[str]) -> set
 
 
 def _vanished(baseline: Baseline, gone: Collection[str]) -> set[str]:
-    patterns = _patterns(baseline.source)
+    patterns = url_patterns(baseline.source)
     under = {name for name in gone if _is_under(name, patterns)}
     present = files.look_up({file_of(name) for name in under}, baseline.storage)
     return {name for name in under if file_of(name) not in present}
@@ -182,7 +182,7 @@ def _check_none_replaced(baseline: Baseline, inputs: Sequence[Input], found: Com
             )
 
 
-def _patterns(source: Source) -> list[str]:
+def url_patterns(source: Source) -> list[str]:
     given = getattr(source, "url", None) or ()
     patterns = [os.fspath(url) for url in ([given] if isinstance(given, str | os.PathLike) else given)]
     return [urls.identity(each) for pattern in patterns for each in {pattern, *expand_braces(pattern)}]

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from unischema.dataset.ledger import SourceRecord
+from unischema.dataset.ledger.records import SourceRecord
 from unischema.sources.inputs import Input
 from unischema.storage import urls
 from unischema.write.plan.baseline import Baseline

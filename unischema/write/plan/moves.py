@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from unischema.dataset.ledger import HIDDEN, SourceRecord, state_checksum
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord, state_checksum
 from unischema.errors import ConflictError, NotFoundError, UnischemaError
 from unischema.sources.inputs import Input
 from unischema.storage import FileInfo, urls
@@ -158,7 +158,7 @@ class MoveFinder:
     def _settle_the_rest(self, moves: _Pairs, lookalike_records: Sequence[SourceRecord]) -> None:
         """Stop at a new input that may have moved although its content doesn't show it."""
         doubts = []
-        for each, record in self._renamed({_folders_of(old.id, now.id) for now, old in moves if old.rows}):
+        for each, record in self._renamed({folders_of(old.id, now.id) for now, old in moves if old.rows}):
             if record.rows and record.files:
                 doubts.append((record, each.id, "its content differs, while that of the files beside it doesn't"))
             elif self._places([record])[record.id] is None:  # it has no file to compare, or no rows to double
@@ -197,7 +197,7 @@ class MoveFinder:
         return self._known_places
 
     def _question(self, old: str, new: str | None, why: str) -> ConflictError:
-        before, after = _folders_of(old, new) if new else (urls.parent(old), "NEW_FOLDER")
+        before, after = folders_of(old, new) if new else (urls.parent(old), "NEW_FOLDER")
         return ConflictError(
             f"{self._baseline.folder} holds {old}, which may have moved{f' to {new}' if new else ''}, but {why}. If it "
             f"has, add `moved: {{{before!r}: {after!r}}}` to the source; if not, `moved: {{{before!r}: null}}`."
@@ -222,7 +222,7 @@ def _linked_folders(gone: Iterable[str], new: Iterable[str]) -> list[tuple[str, 
     return [(old, now) for old in before if by_real and (now := by_real.get(os.path.realpath(old), old)) != old]
 
 
-def _folders_of(old: str, new: str) -> tuple[str, str]:
+def folders_of(old: str, new: str) -> tuple[str, str]:
     """What is left of two URLs without the folders and the name that they end in alike."""
     before, after = old.split("/"), new.split("/")
     while min(len(before), len(after)) > 1 and before[-1] == after[-1] and "" not in (before[-2], after[-2]):

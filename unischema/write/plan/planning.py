@@ -1,11 +1,12 @@
 """Planning one dataset: which inputs to take, under which class maps, in which tasks."""
 
 import contextlib
+import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.ledger import SourceRecord
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord, sort_key
 from unischema.dataset.marks import Marks
 from unischema.dataset.metadata.classes import ClassMap, merge_classes
 from unischema.dataset.metadata.manifest import Follows, Manifest
@@ -17,7 +18,7 @@ from unischema.mapping.mapper import Mapper
 from unischema.schema import Unischema
 from unischema.sources.dataset import original_of
 from unischema.sources.ignored import Ignored, Tally, total
-from unischema.sources.inputs import Input, Listing, ReadContext, TaskInput
+from unischema.sources.inputs import Input, Listing, ReadContext, Section, TaskInput
 from unischema.storage import Storage
 from unischema.text.decoding import respelt
 from unischema.write.job import Job
@@ -29,9 +30,11 @@ from unischema.write.plan.copying import Original
 from unischema.write.plan.fingerprint import VERSION, Fingerprint, digest
 from unischema.write.plan.identity import compare
 from unischema.write.plan.intake import Intake, intake_for
+from unischema.write.plan.narrowing import is_worth_narrowing, narrowed, starts_of
 from unischema.write.plan.output_folder import current_version
 from unischema.write.plan.repeats import Repeats
 from unischema.write.plan.row_options import RowOptions
+from unischema.write.plan.sections import ComparedSections, StoredInputs, compare_sections
 
 _MAY_BE_EMPTY_BYTES = 1 << 16
 _OTHER_MODES = "Use --mode overwrite to replace it, --mode append to add new sources, or another output."
@@ -55,12 +58,8 @@ class Plan:
     options: RowOptions | None = None
     heads: Mapping[str, str | None] = field(default_factory=dict)
     """By shard: `FileRecord.head`."""
-
-    def completed(self, record: SourceRecord, rejected_in: Collection[str | None]) -> SourceRecord:
-        """An input's record with its options and its head. `rejected_in` are the fields of its rejects."""
-        if head := self.heads.get(record.id):
-            record.files[0] = record.files[0]._replace(head=head)
-        return record._replace(options=self.options.recorded(rejected_in) if self.options else None)
+    stored: Sequence[StoredInputs] = ()
+    """More inputs to take, which tasks have listed. They come before those of the `intake`."""
 
     @property
     def schema(self) -> Unischema:
@@ -69,6 +68,10 @@ class Plan:
     @property
     def inputs(self) -> Sequence[Input]:
         return self.intake.inputs
+
+    @property
+    def takes_inputs(self) -> bool:
+        return bool(self.inputs or self.stored)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Planner:
         kept = parent if operation.keeps_rows else None
         inputs = _distinct(listing.inputs)
         ignored = Tally([*listing.ignored, Ignored(len(listing.inputs) - len(inputs), "inputs named twice")])
-        if not inputs and not kept:
+        if not (inputs or listing.sections or kept):
             raise no_samples(folder, ignored)
         follows, table = self._follows(), original_of(inputs)
         marks = Marks.of(folder, parent)
@@ -97,6 +100,9 @@ class Planner:
         options = RowOptions(self.job, self.schema, self.fingerprint, listing, kept, marks, rows)
         contents = Contents(self.storage, self.engine)
         dataset = Baseline(folder, parent, marks, self.job.source, self.storage, contents, options)
+        compared = None
+        if not table:
+            dataset, inputs, compared = self._narrowed(dataset, inputs, listing.sections, ignored)
         original = Original(table, inputs, options) if table else None
         admission, intake = Admission(self.schema), original.whole() if original else Intake(inputs)
         if kept:
@@ -105,7 +111,7 @@ class Planner:
             intake = original.appended(baseline) if original else intake_for(baseline, inputs, kept.time)
         elif parent and isinstance(operation, Create):
             self._check_same_job(folder, parent, listing)
-            self._check_same_inputs(dataset, inputs, intake.records)
+            self._check_same_inputs(dataset, inputs, intake.records, compared.unseen if compared else 0)
             intake = Intake()
         splits = (each[:2] for each in self._siblings(folder))
         admission, intake = respect_edits(
@@ -116,11 +122,40 @@ class Planner:
         if kept and not intake.known and all(map(self._is_empty, intake.inputs)):  # a day without rows is no error
             intake = replace(intake, inputs=[])
         ignored.add(*intake.ignored)
-        classes = self._classes(parent, folder) if intake.inputs else dict(kept.classes if kept else {})
+        stored, others = compared.to_take(intake.inputs) if compared else ([], intake.inputs)
+        intake = replace(intake, inputs=others)
+        classes = self._classes(parent, folder) if stored or others else dict(kept.classes if kept else {})
         plan = Plan(folder, parent, operation, self.fingerprint.text, admission, classes, follows, intake, ignored)
         shards = {each.id: each.files[0] for each in intake.inputs if each.files and each.is_shard}
         contents.load_heads(shards.values())
-        return replace(plan, options=options, heads={name: contents.head(file) for name, file in shards.items()})
+        heads = {name: contents.head(file) for name, file in shards.items()}
+        return replace(plan, options=options, heads=heads, stored=stored)
+
+    def _narrowed(
+        self, dataset: Baseline, inputs: list[Input], sections: Sequence[Section], ignored: Tally
+    ) -> tuple[Baseline, list[Input], ComparedSections | None]:
+        """Of a large ledger or a large listing, only the records and the inputs that the driver has to decide on."""
+        operation = self.job.output.operation
+        is_compared = operation.keeps_rows or isinstance(operation, Create)
+        baseline = dataset if is_compared else replace(dataset, manifest=None)
+        # A dataset that is created again must have no records at all but those of the inputs.
+        starts = starts_of(self.job.source, sections) if operation.keeps_rows else ("",)
+        if not sections:
+            is_large = operation.keeps_rows and is_worth_narrowing(baseline.ledger, inputs)
+            return narrowed(dataset, inputs, (), starts) if is_large else dataset, inputs, None
+        if not baseline.ledger.has_ranges:  # as in formats 1 and 2, until the first commit converts the ledger
+            listings = self.engine.map(operator.call, [each.listing for each in sections], "Listing")
+            ignored.add(*(each for listing in listings for each in listing.ignored))
+            return dataset, [*(each for listing in listings for each in listing.inputs), *inputs], None
+        found = compare_sections(baseline, sections, starts, self.engine)
+        ignored.add(*found.ignored)
+        inputs = [*sorted(found.shown.values(), key=lambda each: sort_key(each.id)), *inputs]
+        relevant = narrowed(baseline, inputs, found.gone, ()).relevant if baseline.manifest else None
+
+        def is_listed(name: str) -> bool:
+            return name.startswith(starts) and not name.startswith(HIDDEN) and name not in found.gone
+
+        return replace(dataset, relevant=relevant, is_listed=is_listed, folder_sizes=found.folder_sizes), inputs, found
 
     def _is_empty(self, each: Input) -> bool:
         """Whether an input is a file with nothing to read in it, such as a table with only its header."""
@@ -160,14 +195,16 @@ class Planner:
                     "Use --mode overwrite to replace it, or another output."
                 )
 
-    def _check_same_inputs(self, baseline: Baseline, inputs: Sequence[Input], origins: Sequence[SourceRecord]) -> None:
-        """`origins` are the records that a copy takes over from its original."""
+    def _check_same_inputs(
+        self, baseline: Baseline, inputs: Sequence[Input], origins: Sequence[SourceRecord], unseen: int
+    ) -> None:
+        """`origins` are the records that a copy takes over from its original, and `unseen` more new inputs."""
         found = compare(baseline, inputs)
         new = Repeats(baseline, Intake(found.new, known=found.retried), inputs, self._is_empty).left_out()
-        gone = len(found.gone - {record.id for record in origins})
-        if new.inputs or found.changed or gone:
+        added, gone = len(new.inputs) + unseen, len(found.gone - {record.id for record in origins})
+        if added or found.changed or gone:
             raise ConflictError(
-                f"{baseline.folder} already holds a dataset, made from other sources ({len(new.inputs):,} new, "
+                f"{baseline.folder} already holds a dataset, made from other sources ({added:,} new, "
                 f"{len(found.changed):,} changed, {gone:,} gone). {_OTHER_MODES}"
             )
 
@@ -270,6 +307,7 @@ def staging_id(plan: Plan, job: Job) -> str:
     classes = {name: (each.numeric, each.names) for name, each in plan.classes.items()}
     # A stream with no ETag and no mtime may give other content each time.
     known = all(file.etag or file.mtime is not None for each in plan.inputs for file in each.files)
+    known = known and all(each.are_stable for each in plan.stored)
     salt = "" if job.source.repeatable and known else new_attempt()
     output = job.output
     layout = (output.row_group_bytes(plan.schema), output.row_group_rows, output.shuffle_seed, output.max_row_bytes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unischema.dataset.ledger import SourceRecord, state_checksum
+from unischema.dataset.ledger.records import SourceRecord, state_checksum
 from unischema.errors import ConflictError
 from unischema.sources import files
 from unischema.sources.dataset import DatasetSource, format_2_state
@@ -142,7 +142,9 @@ class Repeats:
     def _copied_folders(self, inputs: Sequence[Input]) -> dict[str, Twin]:
         """Equal photos are separate rows, unless at least half of a folder repeats as many other files."""
         records = lookalikes(self._baseline, inputs, self._has_rows)
-        folder_sizes = Counter(each.id.rpartition("/")[0] for each in self._listed)
+        folder_sizes = Counter(each.id.rpartition("/")[0] for each in self._listed) | Counter(
+            self._baseline.folder_sizes
+        )
 
         def in_mostly_copied(twins: dict[str, str], count: Callable[[list[str]], int] = len) -> list[list[str]]:
             by_folder = defaultdict(list)

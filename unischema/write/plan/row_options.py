@@ -34,7 +34,7 @@ class RowOptions:
         rows_checksum: str | None,
     ) -> None:
         source, self.obstacle = job.source, fingerprint.obstacle
-        self._fields, self._added = schema.fields.keys(), marks.of_kind(ADDED_FIELD).subjects
+        self._fields, self._added = set(schema.fields), marks.of_kind(ADDED_FIELD).subjects
         self._limits = {name: str(getattr(source, name)) for name in LIMITS}
         self._limits["max_row_bytes"] = str(job.output.max_row_bytes)
         separate = {*LIMITS, "fields", *(["classes"] if source.listed_classes() else [])}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from unischema.dataset.ledger import SourceRecord, state_checksum
+from unischema.dataset.ledger.records import SourceRecord, state_checksum
 from unischema.sources.inputs import Input
 from unischema.storage import urls
 from unischema.write.plan.contents import Contents, Pieces

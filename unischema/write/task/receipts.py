@@ -82,6 +82,10 @@ class Receipt:
     def is_fresh(self) -> bool:
         return time.time() - self.started < FRESH_SECONDS
 
+    def without_inputs(self) -> Receipt:
+        """For the driver, where a later task will take the inputs' results from the stored receipt."""
+        return dataclasses.replace(self, rows_by_input=[], checksums_by_input=[])
+
     def to_bytes(self) -> bytes:
         stored = vars(self) | {"parts": [each.to_json() for each in self.parts]}
         stored["ignored"] = list(map(dataclasses.astuple, self.ignored))

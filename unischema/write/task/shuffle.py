@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from unischema.dataset.digests import splitmix
 from unischema.errors import StorageError
 from unischema.schema import columns
-from unischema.sources.inputs import Input
 from unischema.storage import Storage
 from unischema.threads import map_in_threads
 from unischema.write.task.encode import EncodedRows
@@ -33,8 +32,8 @@ _TAKE_BYTES = 4 << 20
 _SEGMENT_THREADS = 4
 
 
-def bucket_count(inputs: Sequence[Input], tasks: int) -> int:
-    size = sum(file.size for each in inputs for file in each.files)
+def bucket_count(size: int, tasks: int) -> int:
+    """`size` is the bytes of the job's inputs."""
     return max(math.ceil(size / BUCKET_BYTES), math.ceil(tasks / 2), 1)
 
 

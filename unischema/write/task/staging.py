@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from unischema.dataset.folder import ROW_INDEXES, RUN_MARKER, STAGING, STAGING_PLAN, DatasetFolder
-from unischema.errors import NotFoundError
+from unischema.errors import NotFoundError, StorageError
 from unischema.storage import urls
 from unischema.threads import map_in_threads
 from unischema.write.task.receipts import Receipt
@@ -57,6 +57,11 @@ class StagingArea:
         """Those of some tasks, among the files `names`."""
         pattern = re.compile(rf"{stage}-\d+-(\w+)-\w+\.receipt")
         return self._read_all([name for name in names if (found := pattern.fullmatch(name)) and found[1] in keys])
+
+    def read(self, name: str) -> Receipt:
+        if (receipt := Receipt.from_bytes(self.folder.storage.read(self.url(name)))) is None:
+            raise StorageError(f"{urls.redact(self.url(name))} is damaged. Run the job again.")
+        return receipt
 
     def tidy(self, receipts: Sequence[Receipt]) -> None:
         """Drop what served a run that has committed, other than its parts."""
@@ -110,9 +115,12 @@ class StagingArea:
                 yield self.folder.index_url(part.row_index.directory.file)
 
     def _read_all(self, names: Sequence[str]) -> list[Receipt]:
+        """Without the results of each input, of which there may be too many for the driver."""
+
         def read(name: str) -> Receipt | None:
             try:
-                return Receipt.from_bytes(self.folder.storage.read(self.url(name)))
+                receipt = Receipt.from_bytes(self.folder.storage.read(self.url(name)))
+                return receipt and receipt.without_inputs()
             except NotFoundError:
                 return None
 

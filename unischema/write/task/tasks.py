@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unischema.archives.members import MemberUrl
 from unischema.archives.storage import ArchiveStorage, Opening
-from unischema.dataset.ledger import hashed_ends, hashed_name, state_checksum
+from unischema.dataset.ledger.records import hashed_ends, hashed_name, state_checksum
 from unischema.dataset.metadata.classes import ClassMap
 from unischema.dataset.metadata.manifest import Follows
 from unischema.mapping.mapper import Mapper
@@ -16,6 +16,7 @@ from unischema.write.plan.admission import Admission
 from unischema.write.plan.contents import ChecksummingStorage
 from unischema.write.plan.moves import file_of
 from unischema.write.plan.numbering import InputNumbering
+from unischema.write.plan.sections import StoredInputs, loaded
 from unischema.write.task import shuffle
 from unischema.write.task.admission import admit
 from unischema.write.task.encode import Encoder
@@ -41,6 +42,8 @@ class WriteTask:
 
     def __call__(self, work: tuple[int, TaskInput], items: Iterable[Item] | None = None) -> Receipt:
         number, task_input = work
+        is_stored = isinstance(task_input.inputs, StoredInputs)  # then the driver has no room for each input's result
+        task_input = loaded(task_input)
         schema, output, staging = self.admission.job_schema, self.writer.output, self.writer.staging
         receipt = Receipt("split", number, self.numbering.keys[number])
         receipt.first_input = state_checksum(task_input.inputs[0].id) if task_input.inputs else ""
@@ -80,7 +83,7 @@ class WriteTask:
             )
         archives.drop_inflated()
         staging.store(receipt)
-        return receipt
+        return receipt.without_inputs() if is_stored else receipt
 
     def _drop_rejects_of_purged_files(self, task_input: TaskInput, receipt: Receipt, encoder: Encoder) -> None:
         """A purged photo may be deleted while its label remains. That must stop no job, nor store its name."""

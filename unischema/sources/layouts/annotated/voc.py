@@ -88,12 +88,13 @@ class VocSource(ImageLayout):
                 inputs.add([image, xml, mask], images.url)
         annotated = [each.files[1] for each in inputs.all if each.files and annotations and not self.classes]
 
-        def labels(content: bytes) -> list[str]:
+        def labels_and_unread_keys(content: bytes) -> list[tuple[str, bool]]:
             annotation = parse_annotation(content, self.encoding)
-            inputs.unread |= annotation.unread
-            return annotation.labels
+            return [*((label, True) for label in annotation.labels), *((key, False) for key in annotation.unread)]
 
-        names = root.labels_in(annotated, labels)
+        found = root.labels_in(annotated, labels_and_unread_keys)
+        names = {name for name, is_label in found if is_label}
+        inputs.unread |= {name for name, is_label in found if not is_label}
         listing = Listing(inputs.all, name, class_names={"labels": names} if names else {}, unread=inputs.unread)
         return beside_misplaced(listing, masks, images) if masks else listing
 

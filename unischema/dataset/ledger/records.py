@@ -1,16 +1,16 @@
-"""The ledger of sources: what a dataset has taken in, so that an append takes nothing twice."""
+"""What the ledger records of each input."""
 
+import functools
 import hashlib
 import posixpath
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from unischema.dataset.checksums import checksum
-from unischema.dataset.folder import DatasetFolder
-from unischema.dataset.metadata.blocks import Block, read_lines
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
+from unischema.text.decoding import composed
 
 HIDDEN = "sha256:"
 """How a name begins once a purge has replaced it by its hash."""
@@ -53,6 +53,7 @@ class SourceRecord(NamedTuple):
         return self._replace(id=hashed_name(self.id), files=[file._replace(name="") for file in self.files])
 
 
+@functools.lru_cache(1024)  # most inputs share their class with their neighbours
 def state_checksum(state: str) -> str:
     return state and checksum(state.encode(errors="backslashreplace"))
 
@@ -69,12 +70,21 @@ def hashed_ends(url: str) -> list[str]:
     return [hashed_name(f".../{'/'.join(parts[-count:])}") for count in (1, 2, 3)]
 
 
-def read_ledger(folder: DatasetFolder, blocks: Iterable[Block]) -> Iterator[SourceRecord]:
-    """The records, oldest first. A later record of a source replaces an earlier one."""
-    for line in read_lines(folder.read_blocks, blocks):
-        # A later release may add values at the end of a line or of a file's entry.
-        files = [FileRecord(*file[: len(FileRecord._fields)]) for file in line[3]]
-        yield SourceRecord(line[0], line[1], line[2], files, *line[4 : len(SourceRecord._fields)])
+def sort_key(name: str) -> str:
+    """Orders files folder by folder, and keeps those together whose names differ only in how accents are spelt."""
+    folder, _, file = name.rpartition("/")
+    return f"{folder}\0{composed(file)}"
+
+
+def content_key(record: SourceRecord) -> int:
+    """By this a file is found under another name. 0 for a shard, and for a record without a checksum."""
+    if not record.files or (file := record.files[0]).head or len(file.checksums) != 1:
+        return 0
+    return checksum_key(file.checksums[0])
+
+
+def checksum_key(whole: str) -> int:
+    return int(whole.partition(":")[2], 16)
 
 
 def records_by_id(records: Iterable[SourceRecord], wanted: Callable[[str], bool]) -> dict[str, list[SourceRecord]]:
