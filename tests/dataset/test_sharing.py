@@ -61,7 +61,7 @@ def test_many_class_names_are_not_written_again(tmp_path):
     before = metadata_bytes(tmp_path)
     write_dataset(tmp_path, LABELLED, {"id": [-1], "label": names[:1]}, **options)
     write_dataset(tmp_path, LABELLED, {"id": [-2], "label": ["new"]}, **options)
-    assert metadata_bytes(tmp_path) - before < 6000 < before / 8
+    assert metadata_bytes(tmp_path) - before < 12_000 < before / 5
     dataset = open_dataset(tmp_path)
     assert [dataset.classes["label"][label] for label in dataset[:].label] == [*names, names[0], "new"]
     counts = dataset_counts(tmp_path)

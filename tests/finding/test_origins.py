@@ -13,9 +13,14 @@ from tests.support.datasets import write_dataset
 from tests.support.notes import append, rows_in
 from unischema import NGram, TransformSpec, maintain, make_reader, open_dataset
 from unischema.adapters import petastorm, pycarbon
+from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.ledger.pieces import new_pieces
+from unischema.dataset.ledger.reading import Ledger
 from unischema.dataset.ledger.records import SourceRecord
 from unischema.dataset.ledger.source_names import SourceNames
+from unischema.dataset.sharing import NewIndexFile
 from unischema.errors import SchemaError, UsageError
+from unischema.storage import Storage
 
 ALL = ["__source__", "key", "__row__"]
 
@@ -91,15 +96,18 @@ def test_a_source_is_known_after_a_shuffle_a_delete_and_a_move(notes, run):
     assert read(notes.url, ALL, version=3) == expected(notes)
 
 
-def test_a_long_ledger_gives_what_a_dict_does():
+def test_a_long_ledger_gives_what_a_dict_does(tmp_path):
     draw = random.Random(0)
     records = [
         SourceRecord(f"/é\udcff/{n}", "", 1, [], draw.randrange(300) << 50, released=n % 7 == 0) for n in range(500)
     ]
     names = {record.number: record.id for record in records if record.number and not record.released}
     numbers = [draw.randrange(320) << 50 for _ in range(700)]
-    assert SourceNames(records).of(np.array(numbers)) == [names.get(number) for number in numbers]
-    assert SourceNames([]).of(np.array([5])) == [None]
+    folder = DatasetFolder(str(tmp_path), Storage())
+    with NewIndexFile(folder, "0", "pieces") as file:
+        pieces = [each.stored_in(file) for at in (0, 250) for each in new_pieces(records[at : at + 250])]
+    assert SourceNames(Ledger(folder, pieces)).of(np.array(numbers)) == [names.get(number) for number in numbers]
+    assert SourceNames(Ledger(folder)).of(np.array([5])) == [None]
 
 
 def test_plain_files_are_their_own_sources_until_they_are_adopted(tmp_path):

@@ -72,7 +72,7 @@ def test_all_problems_are_reported_at_once(dataset):
     (dataset / "_backup").mkdir()
     second.rename(dataset / "_backup" / "kept.parquet")
     (dataset / "notes.txt").touch()
-    ledger = next(dataset.glob("_manifests/*.ledger"))
+    ledger = next(dataset.glob("_manifests/*.pieces"))
     flip(ledger, 12)
     flip(dataset / "_manifests" / "00000001.json", 50)
     tag_file = dataset / "_manifests" / "tags" / "lost.json"

@@ -3,10 +3,12 @@
 import gzip
 import io
 import random
+import re
 import tarfile
 import zlib
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unischema import materialize, open_dataset
@@ -65,10 +67,15 @@ def files_holding(folder, *needles):
 
 def _inflated(file):
     content = file.read_bytes()
-    if content.startswith(b"PAR1") and file.name != "_common_metadata":
-        cells = (cell for column in pq.read_table(file).to_pydict().values() for cell in column)
-        return b"".join([content, *(cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)])
     found, at = [content], -1
+    # A file of the ledger's pieces holds several Parquet files, with other blocks between them.
+    magic = [match.start() for match in re.finditer(b"PAR1", content)] if file.suffix == ".pieces" else []
+    tables = [content[start : end + 4] for start, end in zip(magic[::2], magic[1::2], strict=True)]
+    if not tables and content.startswith(b"PAR1") and file.name != "_common_metadata":
+        tables = [content]
+    for table in tables:
+        cells = (cell for column in pq.read_table(pa.BufferReader(table)).to_pydict().values() for cell in column)
+        found += [cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells]
     while (at := content.find(gzip.compress(b"")[:3], at + 1)) >= 0:
         try:
             found.append(zlib.decompressobj(31).decompress(content[at:]))

@@ -12,7 +12,7 @@ from PIL import Image
 from tests.support.shards import FIELDS, SCHEMA, assert_holds, read_rows, rows_of, write_shards
 from unischema import materialize, open_dataset
 from unischema.cli.main import main
-from unischema.dataset import ledger
+from unischema.dataset.checksums import checksum
 from unischema.errors import ConflictError
 from unischema.maintain import history, vacuum
 from unischema.sources import AnnotationsSource, DatasetSource, ImagesSource, TarSource
@@ -48,9 +48,9 @@ def photos_in(url):
 @pytest.fixture
 def compared(monkeypatch):
     """The files that are read only to compare them."""
-    names, real = [], contents._checksums
+    names, real = [], contents.checksums_of
     monkeypatch.setattr(
-        contents, "_checksums", lambda s, wanted: names.extend(each.file.url for each in wanted) or real(s, wanted)
+        contents, "checksums_of", lambda s, wanted: names.extend(each.file.url for each in wanted) or real(s, wanted)
     )
     return names
 
@@ -239,7 +239,7 @@ def test_checksums_are_taken_from_whatever_a_task_reads(pieces):
                 stream.seek(start)
                 assert stream.read(9000) == content[start : start + 9000]
         own = content[len(content) * piece // pieces : len(content) * (piece + 1) // pieces]
-        assert view.checksum(file, piece, pieces) == ledger.checksum(own)
+        assert view.checksum(file, piece, pieces) == checksum(own)
 
 
 @pytest.mark.parametrize("on_changed", ["error", "skip"])

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.archives import zipped
-from tests.support.datasets import snapshot
+from tests.support.notes import files_holding
 from tests.support.shards import FIELDS, SCHEMA, assert_holds, write_shards
 from tests.support.sources import PICTURE, picture, rows_at, schema_of, write_files
 from unischema import materialize
@@ -26,7 +26,9 @@ from unischema.sources import AnnotationsSource, DatasetSource, ImagesSource, Ta
 from unischema.sources.dataset import in_format_2
 from unischema.storage import urls
 from unischema.write import stage
-from unischema.write.plan import contents, planning
+from unischema.write.plan import contents
+from unischema.write.plan.contents import Contents
+from unischema.write.task import recording
 
 LOCAL = {"engine": "local", "workers": 1}
 PHOTOS = schema_of(image=PICTURE, label="int64")
@@ -441,8 +443,9 @@ def test_urls_that_differ_in_their_query_are_two_sources_but_a_signature_is_no_d
     write_shards(folder, [0], ballast=20_000)
     with pytest.raises(ConflictError, match="changed") as raised:
         append(f"{downloads}?id=0&{secret}=hunter3")
-    stored = [gzip.decompress(data) if path.suffix == ".ledger" else data for path, data in snapshot(out).items()]
-    assert not any(b"hunter" in data or b"id=" in data[:2000] for data in [*stored, str(raised.value).encode()])
+    assert files_holding(out, b"hunter", b"?id=") == []
+    assert files_holding(out, downloads.encode())
+    assert "hunter" not in str(raised.value)
 
 
 def test_an_unknown_kind_of_token_doubles_no_row(downloads, append, out):
@@ -455,13 +458,13 @@ def test_an_unknown_kind_of_token_doubles_no_row(downloads, append, out):
 def format_2_ledger():
     """Jobs record their inputs as format 2 did: with no options, stamps, heads or queries."""
 
-    def record_of(each, number, real=stage.record_of):
-        record = real(in_format_2(each), number)
+    def record_of(each, number, rows, options, real=recording.record_of):
+        record = real(in_format_2(each), number, rows, None)
         return record._replace(files=[file._replace(stamp=None) for file in record.files])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stage, "record_of", record_of)
-        patch.setattr(planning.Plan, "completed", lambda plan, record, rejected_in: record)
+        patch.setattr(recording, "record_of", record_of)
+        patch.setattr(Contents, "head", lambda contents, file: None)
         patch.setattr(urls, "identity", urls.redact)
         yield
 
@@ -481,7 +484,7 @@ def test_copies_of_shards_that_format_2_took_are_found(folder, append, out):
 def test_copies_of_parquet_files_that_format_2_took_are_found(tmp_path, run, how):
     table = parquet_folder(tmp_path / "in", {"day=1/a.parquet": [1]})
     with format_2_ledger(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stage, "zip", lambda *each, strict: zip(*each, strict=False), raising=False)
+        patch.setattr(recording, "zip", lambda *each, strict: zip(*each, strict=False), raising=False)
         run(DatasetSource(table), None)
     assert run(DatasetSource(parquet_folder(tmp_path / "later", {"day=2/a.parquet": [1]})), None).written == 1
     assert run(DatasetSource(parquet_folder(tmp_path / "other", {"day=1/a.parquet": [2]})), None).written == 1

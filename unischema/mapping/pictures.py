@@ -87,9 +87,9 @@ class PictureEncoder:
         """Whether all these are sound images that the field stores byte for byte."""
         try:
             fits = self._codec and all(self._judge(head, None)[1] for head in set(map(header.probe, files)))
+            return bool(fits and self._codec and header.are_flawless(files, self._codec.image_codec))
         except DataError:
             return False
-        return bool(fits and self._codec and header.are_flawless(files, self._codec.image_codec))
 
     def _from_file(self, data: bytes, led: Move | None) -> Picture:
         head = header.probe(data)

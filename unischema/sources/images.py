@@ -172,9 +172,9 @@ class ImagesSource(TabularSource):
             paths = [
                 (n, functools.partial(grouper.paths, each)) for n, name in enumerate(names) for each in ranges[name]
             ]
-            table = join_in_tasks(root, url, self, paths, space, may_lack_labels=bool(joined))
+            matched = join_in_tasks(root, url, self, paths, space, may_lack_labels=bool(joined))
             firsts = itertools.accumulate((len(ranges[name]) for name in names), initial=0)
-            joined |= {name: (table, n, first) for n, (name, first) in enumerate(zip(names, firsts, strict=False))}
+            joined |= {name: (matched, n, first) for n, (name, first) in enumerate(zip(names, firsts, strict=False))}
         level, listings = self._class_level(images, root), []
         in_task = functools.partial(self._list_section, root.for_tasks(), level, strays)
         for inputs in splits:
@@ -197,7 +197,7 @@ class ImagesSource(TabularSource):
                 )
                 for each, own in zip(ranges[name], claims, strict=True)
             ]
-            listings.append(replace(self._listing(inputs, table and table.claims), sections=sections))
+            listings.append(replace(self._listing(inputs, table.claims if table else None), sections=sections))
         return listings
 
     def _list_section(

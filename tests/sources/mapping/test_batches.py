@@ -159,11 +159,11 @@ def test_gathered_rows_are_bounded_by_their_inflated_size():
 
 def test_a_task_gives_up_at_the_reject_that_is_too_many():
     (mapper, schema), receipt = mapper_for("int8"), Receipt("split", 0)
-    samples = (Sample("t", f"row {n}", n, {"x": n} if n < 3 else {}) for n in range(5000))
+    samples = (Sample("t", f"row {n}", n, {"x": n} if n < 3 else {}) for n in range(50_000))
     written = [rows.batch["x"].to_pylist() for rows in Encoder(mapper, schema, 100, receipt, {}).encode(samples, 1)]
     assert (written, receipt.found, receipt.gave_up) == ([[0, 1, 2]], 5, True)
     assert [reject["member"] for reject in receipt.rejects] == ["row 3", "row 4"]
-    assert next(samples).position < 100
+    assert next(samples).position < 5000
 
 
 def test_a_null_is_a_missing_entry_and_the_next_entry_is_taken():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -54,8 +55,10 @@ def narrowed(baseline: Baseline, inputs: Sequence[Input], gone: Collection[str],
     alike: list[SourceRecord] = list(ledger.with_keys(by_key))
     # A file that changed while its folder moved has the name that the move of its neighbours suggests.
     moves = {folders_of(record.id, by_key[checksum_key(record.files[0].checksums[0])]) for record in alike}
-    for old, now in moves if len(moves) * len(new) <= 10 * MOST_READ_WHOLE * (1 + len(new) // MOST_READ_WHOLE) else ():
-        names.update(old + name[len(now) :] for name in new.values() if name.startswith(f"{now}/"))
+    ordered = sorted(new.values())
+    for old, now in moves:
+        moved = ordered[bisect.bisect_left(ordered, f"{now}/") : bisect.bisect_left(ordered, f"{now}0")]
+        names.update(old + name[len(now) :] for name in moved)
     names.update(gone, (record.id for record in alike), ledger.unkeyed().ids())
     names.update(urls.QUERY_HASH.sub("", name) for name in new.values())
     return replace(baseline, relevant=list(ledger.named(names, [*starts, *moved_folders(baseline.source), HIDDEN])))

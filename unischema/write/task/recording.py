@@ -72,7 +72,7 @@ class Recorder:
             uses = self.numbering.uses(number, task_input)
             results = zip(task_input.inputs, uses, receipt.rows_by_input, receipt.checksums_by_input, strict=True)
             for each, use, rows, checksums in results:
-                options = self.options and self.options.recorded(rejected_in.get(each.id, ()))
+                options = self.options.recorded(rejected_in.get(each.id, ())) if self.options else None
                 record = record_of(each, use.source_number, rows, options)
                 if before := unfinished.pop(each.id, None):
                     record = before._replace(rows=before.rows + rows)
