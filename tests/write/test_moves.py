@@ -17,8 +17,8 @@ from unischema.errors import ConflictError
 from unischema.maintain import history, vacuum
 from unischema.sources import AnnotationsSource, DatasetSource, ImagesSource, TarSource
 from unischema.storage import Storage
-from unischema.write import stage
 from unischema.write.plan import contents
+from unischema.write.task import recording
 
 PHOTOS = {"name": "Photos", "fields": {"image": {"dtype": "uint8", "shape": [2, 2], "codec": "png"}, "label": "int64"}}
 
@@ -174,7 +174,7 @@ def test_a_record_without_a_checksum_needs_the_option(tmp_path, monkeypatch, has
     old, new, url = tmp_path / "old", tmp_path / "new", tmp_path / "dataset"
     with monkeypatch.context() as patch:  # as the first release recorded files on S3
         patch.setattr(contents.ChecksummingStorage, "checksum", lambda *_: None)
-        patch.setattr(stage, "record_of", lambda *a, real=stage.record_of: real(*a)._replace(folder_class=None))
+        patch.setattr(recording, "record_of", lambda *a, real=recording.record_of: real(*a)._replace(folder_class=None))
         append(write_shards(old, [0]), url)
     shutil.rmtree(old)
     write_shards(new, [0])

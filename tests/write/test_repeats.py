@@ -25,7 +25,6 @@ from unischema.errors import ConflictError, NotFoundError
 from unischema.sources import AnnotationsSource, DatasetSource, ImagesSource, TableSource, TarSource, tar
 from unischema.sources.dataset import in_format_2
 from unischema.storage import urls
-from unischema.write import stage
 from unischema.write.plan import contents
 from unischema.write.plan.contents import Contents
 from unischema.write.task import recording
@@ -130,7 +129,7 @@ def test_shards_that_only_begin_alike_are_both_taken(tmp_path, run, out):
 
 
 def test_new_shards_are_not_read_twice(folder, append, monkeypatch):
-    monkeypatch.setattr(contents, "_checksums", lambda storage, wanted: pytest.fail(f"read {wanted}"))
+    monkeypatch.setattr(contents, "checksums_of", lambda storage, wanted: pytest.fail(f"read {wanted}"))
     append()
     write_shards(folder, [2])
     assert append().written == 5

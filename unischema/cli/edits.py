@@ -22,6 +22,7 @@ from unischema.maintain.edits.editor import Edited
 
 Key = Annotated[str, typer.Option(metavar="FIELD", help="The field that tells rows apart.", show_default=False)]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The field.", show_default=False)]
+RowVersion = Annotated[str | None, typer.Option(help="With --key __row__, the version that the numbers are from.")]
 Delimiter = Annotated[str | None, typer.Option(help="The file's, if it is ever misread.")]
 Encoding = Annotated[str | None, typer.Option(help="The file's, if it isn't Unicode.")]
 HeaderLine = Annotated[int | None, typer.Option(help="Where the file's header is, from 1.")]
@@ -66,6 +67,7 @@ def update(
     table: Annotated[str, typer.Option("--from", metavar="FILE", help="CSV, TSV, Parquet or JSON Lines.")],
     add: Annotated[list[str] | None, typer.Option(metavar="NAME:DTYPE", help="Make a column a new field.")] = None,
     fields: Annotated[list[str] | None, typer.Option("--field", "-f", help="Set only this field. Repeatable.")] = None,
+    version: RowVersion = None,
     labels_are: Annotated[str | None, typer.Option(metavar="names|ids", help="If class names are numbers.")] = None,
     delimiter: Delimiter = None,
     encoding: Encoding = None,
@@ -88,7 +90,15 @@ def update(
         "decimal": decimal,
     }
     return maintain.update(
-        dataset, key, table, add=added, fields=fields or None, labels_are=labels_are, table_options=reading, **options
+        dataset,
+        key,
+        table,
+        version=version,
+        add=added,
+        fields=fields or None,
+        labels_are=labels_are,
+        table_options=reading,
+        **options,
     )
 
 
@@ -100,6 +110,7 @@ def delete(
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="FIELD", help="The field whose values --from lists.")] = None,
     keys: Annotated[str | None, typer.Option("--from", metavar="FILE", help="A table, or a key a line.")] = None,
+    version: RowVersion = None,
     source: Annotated[list[str] | None, typer.Option(metavar="URL", help="A source, or a folder. Repeatable.")] = None,
     purge: Annotated[bool, typer.Option("--purge", help="Also end the versions that hold the rows.")] = False,
     drop_tags: Annotated[bool, typer.Option("--drop-tags", help="Let a purge end tagged versions.")] = False,
@@ -114,7 +125,7 @@ def delete(
 ) -> Edited:
     """Take rows out, by condition, key or source."""
     reading = {"delimiter": delimiter, "encoding": encoding, "header_line": header_line, "quoting": quoting}
-    chosen: dict[str, Any] = {"where": where, "key": key, "keys": keys, "source": source or None}
+    chosen: dict[str, Any] = {"where": where, "key": key, "keys": keys, "version": version, "source": source or None}
     purging: dict[str, Any] = {"purge": purge, "drop_tags": drop_tags, "copies": copies}
     return maintain.delete(dataset, **chosen, **purging, table_options=reading, **options)
 
@@ -136,6 +147,32 @@ def add_column(
     sizes = parse_shape(shape)
     return maintain.add_column(
         dataset, name, dtype, function, shape=sizes, nullable=nullable, batch_size=batch_size, **options
+    )
+
+
+@_edit_command
+def split(
+    dataset: Dataset,
+    into: Annotated[str | None, typer.Option(metavar="NAME=SHARE,...", help="Such as train=0.8,val=0.2.")] = None,
+    folds: Annotated[int | None, typer.Option(help="Instead of --into, a number of equal folds.")] = None,
+    stratify: Annotated[str | None, typer.Option(metavar="FIELD", help="Divide each of its values alike.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="FIELD", help="Keep rows with one value together.")] = None,
+    seed: Annotated[int, typer.Option(help="Another seed gives another assignment.")] = 0,
+    field: Annotated[str, typer.Option(help="The new field's name.")] = "split",
+    **options: Any,
+) -> Edited:
+    """Store each row's split or fold in a new field."""
+    try:
+        pairs = [
+            (name.strip(), float(share)) for name, share in (each.split("=") for each in (into or "=0").split(","))
+        ]
+    except ValueError:
+        raise UsageError(f"--into takes names and shares, as in train=0.8,val=0.2; not {into!r}.") from None
+    if len(dict(pairs)) < len(pairs):
+        raise UsageError("--into names a split twice. Give each once.")
+    shares = None if into is None else dict(pairs)
+    return maintain.split(
+        dataset, shares, folds=folds, stratify=stratify, group=group, seed=seed, field=field, **options
     )
 
 

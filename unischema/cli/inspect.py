@@ -21,7 +21,7 @@ _ELEMENTS_SHOWN = 8
 
 
 def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> None:
-    """Show a dataset's size, schema and class counts."""
+    """Show a dataset's size, schema, column statistics and class counts."""
     facts = _facts(urls.normalize(dataset), version)
     if as_json:
         print_json(facts)
@@ -35,6 +35,10 @@ def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
     )
     print(f"\nSchema {printable(facts['schema']['name'])}")
     print_table([_field_row(field) for field in facts["schema"]["fields"]], "  ")
+    if known := {name: each for name, each in facts["statistics"].items() if each["nulls"] is not None}:
+        print("\nStatistics")
+        lines = [(name, *("" if v is None else str(v)[:40] for v in each.values())) for name, each in known.items()]
+        print_table([("field", "nulls", "min", "max"), *lines], "  ")
     for name, classes in facts["classes"].items():
         print(f"\nClasses of {printable(name)}")
         shown = [(each["id"], each["name"], f"{each['rows']:,}") for each in classes[:_CLASSES_SHOWN]]
@@ -44,6 +48,8 @@ def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
 
 
 def _facts(url: str, version: str | None) -> dict[str, Any]:
+    from unischema.read.views.summary import class_counts, column_statistics
+
     storage = Storage()
     table = open_table(url, storage, version=version)
     facts = {
@@ -54,7 +60,10 @@ def _facts(url: str, version: str | None) -> dict[str, Any]:
         "parts": len(table.files),
         "row_groups": len(table.group_rows),
         "schema": table.schema.to_json(),
-        "classes": {},
+        "classes": class_counts(table),
+        "statistics": {
+            name: {key: _plain(value) for key, value in each.items()} for name, each in column_statistics(table).items()
+        },
     }
     if table.version is None:
         return facts
@@ -66,13 +75,6 @@ def _facts(url: str, version: str | None) -> dict[str, Any]:
         "layout": manifest.layout,
         "operation": manifest.operation,
         "time": manifest.time.isoformat(),
-        "classes": {
-            field: [
-                {"id": class_id, "name": name, "rows": manifest.class_counts[field][class_id]}
-                for name, class_id in classes.ids.items()
-            ]
-            for field, classes in manifest.classes.items()
-        },
     }
 
 

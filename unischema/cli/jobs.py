@@ -46,6 +46,7 @@ def materialize(
     discard_edits: Annotated[
         bool, typer.Option("--discard-edits", help="Let an overwrite undo updates and deletes.")
     ] = False,
+    merge_schema: Annotated[bool, typer.Option("--merge-schema", help="Let an append add and widen fields.")] = False,
     forget_purges: Annotated[
         bool, typer.Option("--forget-purges", help="Let an overwrite take rows that were purged.")
     ] = False,
@@ -65,7 +66,11 @@ def materialize(
     """Run a job: turn a source into Parquet datasets."""
     if carbon_sdk_path is not None:
         os.environ[SDK_VARIABLE] = str(carbon_sdk_path)
-    flags = {"output.discard_edits=true": discard_edits, "output.forget_purges=true": forget_purges}
+    flags = {
+        "output.discard_edits=true": discard_edits,
+        "output.forget_purges=true": forget_purges,
+        "output.merge_schema=true": merge_schema,
+    }
     overrides = Overrides(source or (), output, mode, [*(settings or ()), *(flag for flag in flags if flags[flag])])
     with _Report(as_json, result_url) as report:
         options = _engine_options(engine, workers)

@@ -19,7 +19,7 @@ _COMMANDS = {
     "duplicates": "finding",
     "export": "export",
     "bench": "bench",
-    **dict.fromkeys(("update", "delete", "add-column", "drop-column", "restore"), "edits"),
+    **dict.fromkeys(("update", "delete", "add-column", "drop-column", "split", "restore"), "edits"),
     "history": "maintain",
     "verify": "maintain",
     "repair": "maintain",

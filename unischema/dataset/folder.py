@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from unischema.dataset.checksums import checksum
 from unischema.dataset.metadata.blocks import Block
 from unischema.dataset.metadata.manifest import Manifest, parsing
-from unischema.dataset.metadata.part_index import PartIndex
+from unischema.dataset.metadata.part_index import ColumnIndex, PartIndex
 from unischema.dataset.metadata.parts import Part, PartList
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE, RowSources
 from unischema.dataset.row_index import page_blocks
@@ -33,6 +33,7 @@ STAGING_PLAN = "plan.json"
 RUN_MARKER = ".run"
 """A file with this ending in a folder of `_staging` says that a run is using that folder, or was killed doing so."""
 ROW_INDEX_SUFFIX = ".rows"
+COLUMN_SUFFIX = ".column"
 MANIFEST_NAME = re.compile(r"(\d{8,})\.json")
 PART_NAME = re.compile(r"part-(?P<job>[0-9a-f]+)-\d+-[0-9a-f]+(?P<edit>-(?P<editor>[0-9a-f]+)-[0-9a-f]+)?\.parquet")
 TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,99}")
@@ -75,7 +76,7 @@ class DatasetFolder:
 
     def index_url(self, file: str) -> str:
         # Row indexes are as many as the parts, so they stay out of the folder that every reader lists.
-        return self.path(ROW_INDEXES if file.endswith(ROW_INDEX_SUFFIX) else MANIFESTS, file)
+        return self.path(ROW_INDEXES if file.endswith((ROW_INDEX_SUFFIX, COLUMN_SUFFIX)) else MANIFESTS, file)
 
     def versions(self, needs_latest: bool = True) -> list[int]:
         """Every committed version, oldest first; empty where there is no dataset.
@@ -177,7 +178,8 @@ class DatasetFolder:
         A corrupt file may be an unfinished copy, and a refusal may be a web server's way of saying "not found". So
         after either, the other places are tried too.
         """
-        live, staged = self.path(part.path), self.staged_url(part.path)
+        live = self.index_url(part.path) if part.path.endswith(COLUMN_SUFFIX) else self.path(part.path)
+        staged = self.staged_url(part.path)
         fault: Exception | None = None
         for url in (live, staged, live, self.retired_url(part.path)) if staged else (live,):
             try:
@@ -238,6 +240,12 @@ class DatasetFolder:
         """The indexes of committed parts."""
         return self.parse_blocks([part.index for part in parts if part.index], itertools.repeat(PartIndex.from_bytes))
 
+    def column_indexes(self, parts: Sequence[Part]) -> list[dict[str, ColumnIndex]]:
+        """For each part, the index of each of its columns, also of those in column files."""
+        indexes = iter(self.part_indexes(file for part in parts for file in (part, *part.column_files.values())))
+        own = (itertools.islice(indexes, 1 + len(part.column_files)) for part in parts)
+        return [{name: column for index in each for name, column in index.columns.items()} for each in own]
+
     def index_pages(self, part: Part) -> list[Block]:
         """The pages of a part's row index, if it has one."""
         if part.row_index is None:
@@ -254,10 +262,19 @@ class DatasetFolder:
 
 def successor_path(part_path: str, staging_id: str, attempt: str) -> str:
     """The name of a part that takes another's place. It sorts as that one did, for engines that go by names."""
+    return f"{original_path(part_path).removesuffix('.parquet')}-{staging_id}-{attempt}.parquet"
+
+
+def original_path(part_path: str) -> str:
+    """The name that a part had before any edit rewrote it."""
     name = PART_NAME.fullmatch(part_path)
     assert name is not None
-    stem = part_path.removesuffix(f"{name['edit'] or ''}.parquet")
-    return f"{stem}-{staging_id}-{attempt}.parquet"
+    return part_path.removesuffix(f"{name['edit'] or ''}.parquet") + ".parquet"
+
+
+def column_path(part_path: str, number: int) -> str:
+    """A name for a column file. It doesn't end in .parquet, or DuckDB would take the file for a part."""
+    return f"{part_path.removesuffix('.parquet')}.{number}{COLUMN_SUFFIX}"
 
 
 def _hidden(part_path: str) -> str:

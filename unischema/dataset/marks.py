@@ -60,6 +60,8 @@ class Mark:
     """The fingerprint of a job to which the mark doesn't apply."""
     counts: Sequence[Sequence[int]] = ()
     """For each hash of a source: how many rows it gave, and how many of them were purged."""
+    rule: str = ""
+    """For a field that `split` added: its `SplitRule`."""
 
     def __post_init__(self) -> None:
         # Stored marks hold lists, and a mark must equal its stored copy.

@@ -8,6 +8,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
 from unischema.dataset.petastorm_metadata import common_metadata
 from unischema.errors import CorruptDatasetError, NotFoundError
+from unischema.schema import Unischema
 from unischema.storage import urls
 from unischema.threads import STORE_THREADS, map_in_threads
 
@@ -33,8 +34,10 @@ def publish(folder: DatasetFolder) -> bool:
 def _publish_version(folder: DatasetFolder, manifest: Manifest) -> bool:
     storage = folder.storage
     wanted = {part.path for part in manifest.parts}
+    in_parts = [each for name, each in manifest.schema.fields.items() if name not in manifest.detached]
+    schema = Unischema(manifest.schema.name, in_parts)
     markers = {
-        COMMON_METADATA: common_metadata(manifest.schema, {part.path: len(part.rows) for part in manifest.parts}),
+        COMMON_METADATA: common_metadata(schema, {part.path: len(part.rows) for part in manifest.parts}),
         SUCCESS: b"%d\n" % manifest.version,
     }
     visible = _visible_sizes(folder)

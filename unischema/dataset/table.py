@@ -47,6 +47,8 @@ class Table(ABC):
     version: int | None = None
     classes: Mapping[str, Mapping[int, str]] = {}
     follows: Mapping[str, Follows] = {}
+    extensions: Mapping[str, str] = {}
+    """By field: the extension of the tar members that it was read from."""
     unreadable: Mapping[str, str] = {}
     """The stored columns that no field can stand for, with their types."""
     indexed_columns: Mapping[str, int] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from unischema.dataset.column_files import ColumnFiles
 from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.ledger.reading import Ledger
 from unischema.dataset.ledger.source_names import SourceNames
@@ -44,17 +46,15 @@ _ENTRY_BYTES = 2 << 10
 
 class VersionTable(Table):
     def __init__(self, folder: DatasetFolder, manifest: Manifest) -> None:
-        files = [
-            TableFile(folder.path(part.path), f"{part.checksum}:{part.size}:{part.partition}", part.rows, part.bytes)
-            for part in manifest.parts
-        ]
+        files = [_table_file(folder, part) for part in manifest.parts]
         super().__init__(folder.url, folder.storage, manifest.schema, files, manifest.dataset_id)
         self.folder = folder
         self.manifest = manifest
         self.version = manifest.version
         self.classes = {name: classes.names_by_id for name, classes in manifest.classes.items()}
         self.follows = manifest.follows
-        self._footers = Footers()
+        self.extensions = manifest.extensions
+        self._footers, self._column_files = Footers(), ColumnFiles()
         self._sources: Recent[RowSources] = Recent(_KEPT_INDEX_BYTES)
         self._source_names: Recent[SourceNames] = Recent(_KEPT_INDEX_BYTES)
         self._index_pages: Recent[IndexPage | None] = Recent(_KEPT_INDEX_BYTES)
@@ -62,7 +62,7 @@ class VersionTable(Table):
         indexed = Counter[str]()
         for part in manifest.parts:
             for name in part.row_index.columns if part.row_index else ():
-                indexed[name] += part.size
+                indexed[name] += part.total_size
         self.indexed_columns = {name: manifest.size - size for name, size in indexed.items()}
         self.side_indexed = {each.column for part in manifest.parts for each in part.side_indexes}
         self._side_indexes = SideIndexReader(folder, manifest.parts, self.is_remote)
@@ -78,10 +78,15 @@ class VersionTable(Table):
     def _read_fields(
         self, file: int, group: int, names: Sequence[str], targets: Mapping[str, Target]
     ) -> dict[str, pa.Array]:
-        part, fields = self.manifest.parts[file], [self.schema.fields[name] for name in names]
-        return read_fields(
-            functools.partial(self._read, part), self.footer(file), group, fields, part.partition, targets
-        )
+        part, detached = self.manifest.parts[file], self.manifest.detached
+        found: dict[str, pa.Array] = {}
+        if fields := [self.schema.fields[name] for name in names if name not in detached]:
+            read = functools.partial(self.read_range, part)
+            found = read_fields(read, self.footer(file), group, fields, part.partition, targets)
+        for name in (name for name in names if name in detached):
+            field = self.schema.fields[name]
+            found[name] = self._column_files.read(part, group, field, self.read_range, self.footer_of)
+        return {name: found[name] for name in names if name in found}
 
     def side_indexes(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
         in_files = by_range(self.file_starts, rows)
@@ -91,8 +96,8 @@ class VersionTable(Table):
         fields = [self.schema.fields[name] for name in names]
         for first in range(0, len(self.files), _INDEXES_AT_ONCE):
             parts = self.manifest.parts[first : first + _INDEXES_AT_ONCE]
-            for part, index in zip(parts, self.folder.part_indexes(parts), strict=True):
-                yield from group_statistics(index.columns, part.rows, fields, part.partition)
+            for part, index in zip(parts, self.folder.column_indexes(parts), strict=True):
+                yield from group_statistics(index, part.rows, fields, part.partition)
 
     def source_numbers(self, group: int) -> NDArray[np.int64]:
         return self.source_numbers_of(self.rows_of(group))
@@ -159,7 +164,7 @@ class VersionTable(Table):
             self.manifest.parts[file], lambda url: _whole(self.storage.read(url, start, end), end - start)
         )
 
-    def _read(self, part: Part, start: int, end: int) -> bytes | memoryview:
+    def read_range(self, part: Part, start: int, end: int) -> bytes | memoryview:
         return self.at_part(part, lambda url: _whole(self.storage.read_range(url, start, end, _allocate), end - start))
 
     def at_part(self, part: Part, action: Callable[[str], T]) -> T:
@@ -174,12 +179,15 @@ class VersionTable(Table):
             raise
 
     def footer(self, file: int) -> Footer:
-        return self._footers.get(file, self._fetch_footer)
+        return self.footer_of(self.manifest.parts[file])
 
-    def _fetch_footer(self, file: int) -> Footer:
-        part = self.manifest.parts[file]
+    def footer_of(self, part: Part) -> Footer:
+        """That of a part or of a column file."""
+        return self._footers.get(part.path, lambda _: self._fetch_footer(part))
+
+    def _fetch_footer(self, part: Part) -> Footer:
         (index,) = self._unless_ended(lambda: self.folder.part_indexes([part]))
-        footer = bytes(self._read(part, part.size - part.footer_size, part.size))
+        footer = bytes(self.read_range(part, part.size - part.footer_size, part.size))
         verify_footer(footer, index)
         metadata = pq.read_metadata(pa.BufferReader(footer))
         ends = (
@@ -202,6 +210,13 @@ class VersionTable(Table):
         if group is not None and int(self.group_rows[group]) * (values + _ROW_BOOKKEEPING) > _TRUSTED_GROUP_BYTES:
             with self.naming(group):
                 self.footer(self.locate(group)[0])
+
+
+def _table_file(folder: DatasetFolder, part: Part) -> TableFile:
+    key, sizes = f"{part.checksum}:{part.size}:{part.partition}", part.bytes
+    for name, file in sorted(part.column_files.items()):
+        key, sizes = f"{key}:{name}:{file.checksum}", list(map(operator.add, sizes, file.bytes))
+    return TableFile(folder.path(part.path), key, part.rows, sizes)
 
 
 def _whole(data: Data, size: int) -> Data:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from unischema.dataset.parquet.arrays import as_list_type
+from unischema.dataset.parquet.conforming import members_of
 from unischema.errors import DataError
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.codecs.lists import ListCodec
@@ -30,7 +31,7 @@ def infer_schema(
 ) -> tuple[Unischema, dict[str, str]]:
     """One schema for files, given by name, and the types of the columns that no field can stand for.
 
-    A struct's members become fields named `struct.member`. A column that some files lack is nullable.
+    Structs and maps become fields as `flatten` names them. A column that some files lack is nullable.
     """
     fields, unreadable = {}, {}
     for column in _unified(stored):
@@ -70,8 +71,8 @@ def _unified(stored: Mapping[str, pa.Schema]) -> list[pa.Field]:
 
 def _leaves(column: pa.Field) -> Iterator[pa.Field]:
     column = column.with_type(as_list_type(column.type))
-    if pa.types.is_struct(column.type):
-        for member in column.flatten():
+    if members := members_of(column):
+        for member in members:
             yield from _leaves(member)
     else:
         kind = getattr(column.type, "storage_type", column.type)

@@ -5,6 +5,7 @@ from unischema.maintain.cleaning import repair, vacuum
 from unischema.maintain.edits.columns import add_column, drop_column
 from unischema.maintain.edits.deleting import delete
 from unischema.maintain.edits.restoring import restore
+from unischema.maintain.edits.splitting import split
 from unischema.maintain.edits.updating import update
 from unischema.maintain.finding.comparing import diff
 from unischema.maintain.finding.equal_cells import duplicates
@@ -21,6 +22,7 @@ __all__ = [
     "history",
     "repair",
     "restore",
+    "split",
     "tag",
     "untag",
     "update",

@@ -13,7 +13,6 @@ from unischema.dataset.folder import (
     MANIFEST_NAME,
     MANIFESTS,
     REJECTS,
-    ROW_INDEX_SUFFIX,
     ROW_INDEXES,
     STAGING,
     SUCCESS,
@@ -28,7 +27,7 @@ from unischema.storage.backends.base import TEMPORARY_NAME
 _OUR_NAMES = {
     STAGING: re.compile(r"[0-9a-f]+/[^/]+"),
     MANIFESTS: re.compile(r"[0-9a-f]+(-[0-9a-f]+){1,2}\.(index|lists|ledger|pieces)"),
-    ROW_INDEXES: re.compile(r"part-[-0-9a-f]+\.rows"),
+    ROW_INDEXES: re.compile(r"part-[-0-9a-f]+\.(rows|\d+\.column)"),
     REJECTS: re.compile(r"[0-9a-f]+-[0-9a-f]+\.jsonl"),
 }
 """By folder, what jobs call their files. Anything else there is the user's."""
@@ -65,7 +64,7 @@ class Inventory:
         self.folder = folder
         self.commit_times: dict[int, datetime] = {}
         self.parts: dict[str, Lifetime] = {}
-        """By each URL at which a part may lie, and that of its row index."""
+        """By each URL at which a part may lie, and those of its row index and column files."""
         self._records = {folder.path(SUCCESS), folder.path(COMMON_METADATA)}
         self._ledger_files: set[str] = set()
         last_use: dict[PartList, int] = {}
@@ -92,6 +91,9 @@ class Inventory:
                     self.parts[staged] = self.parts[folder.retired_url(part.path)] = lifetime
                 if part.row_index:
                     self.parts[folder.index_url(part.row_index.directory.file)] = lifetime
+            for file in part.column_files.values():
+                own = self.parts.setdefault(folder.index_url(file.path), Lifetime(file.path, version, version))
+                own.last = max(own.last, version)
             self._note_blocks(part.blocks)
 
     def _note_blocks(self, blocks: Iterable[Block]) -> None:
@@ -114,6 +116,6 @@ class Inventory:
         """The folder of `_staging` that a leftover lies in, or that its part does."""
         top, *below = urls.relative(file.url, self.folder.url).split("/")
         if top == ROW_INDEXES:
-            staged = self.folder.staged_url(below[-1].removesuffix(ROW_INDEX_SUFFIX) + ".parquet")
+            staged = self.folder.staged_url(below[-1].partition(".")[0] + ".parquet")
             return staged and urls.basename(urls.parent(staged))
         return below[0] if top == STAGING else None

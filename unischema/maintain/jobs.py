@@ -30,6 +30,7 @@ def materialize(
     single_writer: bool = False,
     discard_edits: bool = False,
     forget_purges: bool = False,
+    merge_schema: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> JobResult:
     """Write a source's samples as a dataset, or as one dataset for each of its splits.
@@ -51,6 +52,7 @@ def materialize(
         single_writer: Your promise that jobs never overlap, for a store with no exclusive create.
         discard_edits: Let an overwrite undo the updates and deletes that were made to the dataset.
         forget_purges: Let an overwrite, and the jobs after it, take rows that were purged from the dataset.
+        merge_schema: Let an append add nullable fields and widen types.
         storage_options: Endpoints and credentials of the stores.
 
     Returns:
@@ -83,6 +85,7 @@ def materialize(
         single_writer,
         discard_edits,
         forget_purges,
+        merge_schema,
     )
     declared, budget = None if schema is None else as_schema(schema), RejectBudget.parse(max_rejects)
     engine_options = EngineOptions(engine, spark, workers)

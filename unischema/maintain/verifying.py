@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -90,6 +90,8 @@ def verify(
 
     def check(number: int) -> list[Problem]:
         found = _check_part(folder, manifest.parts[number])
+        for file in manifest.parts[number].column_files.values():
+            found += [replace(each, file=f"{ROW_INDEXES}/{file.path}") for each in _check_part(folder, file)]
         if not found:
             found = _check_row_index(folder, manifest.parts[number])
         return found or (list(_check_cells(table, number)) if table else [])

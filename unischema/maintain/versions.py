@@ -192,8 +192,12 @@ class _Presence:
 
     def _exists(self, part: Part) -> bool:
         folder = self._folder
+        if not all(map(self._exists, part.column_files.values())):
+            return False
         if self._files is not None:
-            places = (folder.path(part.path), folder.staged_url(part.path), folder.retired_url(part.path))
+            places = [
+                place(part.path) for place in (folder.path, folder.staged_url, folder.retired_url, folder.index_url)
+            ]
             return not self._files.isdisjoint(places)
         try:
             folder.at_part(part, folder.storage.stat)

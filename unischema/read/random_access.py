@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import secrets
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from unischema.dataset.table import Table
 from unischema.errors import UsageError
 from unischema.formats.opening import open_table
+from unischema.options import require
 from unischema.read.dataset_rows import as_dicts, dataset_row_type, is_for_transformers, register_with_torch
 from unischema.read.decode import batches
 from unischema.read.decode.decoder import Decoder
@@ -27,13 +29,16 @@ from unischema.read.fetch.rows import RowFetcher
 from unischema.read.legacy import storage_options_from
 from unischema.read.options import DecodeOptions, EpochOptions
 from unischema.read.purges import PurgeWatch
+from unischema.read.select.picking import rows_meeting
 from unischema.read.torch_loaders import accelerate_loader, worker_info
 from unischema.read.worker_shared import WorkerShared
 from unischema.schema import Unischema
+from unischema.schema.columns import object_column
 from unischema.storage import Storage
 from unischema.storage.urls import UrlLike
 
 _ITERATION_ROWS = 256
+_NOTEBOOK_ROWS = 8
 
 
 def open_dataset(
@@ -41,6 +46,7 @@ def open_dataset(
     version: int | str | None = None,
     *,
     schema_fields: Iterable[Any] | None = None,
+    filters: Any = None,
     decode: bool = True,
     image_size: Any = None,
     data_format: str | None = None,
@@ -55,6 +61,7 @@ def open_dataset(
         version: A version's number or tag. By default the latest.
         schema_fields: Fields, names, or regular expressions for whole names. By default all.
             "__row__" adds `row_number`, a row's place in the version, and "__source__" adds `source_url`.
+        filters: Which rows to open, as for `make_reader`. They are numbered from 0, but "__row__" stays as it was.
         decode: False gives images and arrays as the bytes stored.
         image_size: `(height, width)`, a `Resize` or a `RandomResizedCrop`, applied while decoding.
         data_format: "parquet" or "carbon". By default it is detected.
@@ -79,7 +86,14 @@ def open_dataset(
     table = open_table(url, storage, version, data_format, usage, schema)
     if schema_fields is None:
         warn_of_unreadable(table)
-    return Dataset(table, DecodeOptions(schema_fields, decode, image_size))
+    chosen = None if filters is None else rows_meeting(table, filters)
+    return Dataset(table, DecodeOptions(schema_fields, decode, image_size), chosen)
+
+
+def row_fetcher(table: Table) -> Callable[[int, Sequence[str]], dict[str, Any]]:
+    """A function that gives some fields of one row."""
+    opened = functools.cache(lambda names: Dataset(table, DecodeOptions(list(dict.fromkeys(names)))))
+    return lambda row, names: dict(zip(opened(tuple(names)).schema.fields, opened(tuple(names))[row], strict=True))
 
 
 @dataclass
@@ -106,7 +120,8 @@ class Dataset:
         (19, [2, 3, 4])
     """
 
-    def __init__(self, table: Table, decoding: DecodeOptions) -> None:
+    def __init__(self, table: Table, decoding: DecodeOptions, chosen: NDArray[np.int64] | None = None) -> None:
+        self._chosen = chosen
         self._table, self._decoder = table, Decoder(table, decoding)
         self._fetcher = RowFetcher(table)
         self._threads = fetch_threads(table)
@@ -150,7 +165,7 @@ class Dataset:
         return is_for_transformers(accelerate_loader(self)) or (self._was_for_transformers and bool(worker_info()))
 
     def __len__(self) -> int:
-        return self._table.num_rows
+        return self._table.num_rows if self._chosen is None else len(self._chosen)
 
     def __repr__(self) -> str:
         return f"<Dataset {self._table}: {len(self):,} rows of {', '.join(self.schema.fields)}>"
@@ -210,6 +225,7 @@ class Dataset:
         """
         decoder = self._decoder if fields is None else self._decoder_for(fields)
         wanted = self._row_numbers(indices)
+        wanted = wanted if self._chosen is None else self._chosen[wanted]
         if not len(wanted):
             empty = [(batches.empty_batch(field, 0), field.nullable) for field in decoder.layout.fields]
             return decoder.layout.assemble(np.ma.MaskedArray(batch) if mask else batch for batch, mask in empty)
@@ -227,8 +243,8 @@ class Dataset:
         It has the stored columns of `schema_fields`, so images and arrays are bytes.
 
         Raises:
-            UsageError: `image_size`, "__row__" or "__source__" was asked for; the files are CarbonData; or, in files
-                that others wrote, a field is in a struct or an extension type.
+            UsageError: `filters`, `image_size`, "__row__" or "__source__" was asked for; the files are CarbonData;
+                or, in files that others wrote, a field is in a struct or an extension type.
 
         Example:
             >>> import pyarrow.compute as pc
@@ -240,6 +256,8 @@ class Dataset:
         from unischema.read.views.arrow import arrow_dataset
 
         self._check_not_resized("to_arrow")
+        if self._chosen is not None:
+            raise UsageError("to_arrow gives all rows. Open the dataset without filters, and filter in your query.")
         if asked := self._decoder.origins.asked:
             raise UsageError(f"to_arrow gives stored columns, which {asked[0]} isn't. Leave it out, or use to_spark.")
         return arrow_dataset(self._table, self._decoder.stored_names)
@@ -264,7 +282,79 @@ class Dataset:
         from unischema.read.views.spark import spark_frame
 
         self._check_not_resized("to_spark")
-        return spark_frame(spark, self._table, self._decoder.stored_names, self._decoder.origins)
+        return spark_frame(spark, self._table, self._decoder.stored_names, self._decoder.origins, self._chosen)
+
+    def to_pandas(self) -> Any:
+        """All the rows in memory, as a pandas DataFrame. `schema_fields` and `filters` choose what it holds.
+
+        Images and arrays are decoded, one NumPy array in each cell, unless the dataset was opened with `decode=False`.
+
+        Raises:
+            MissingDependencyError: pandas isn't installed.
+
+        Example:
+            >>> from unischema import open_dataset
+            >>> frame = open_dataset("digits", schema_fields=["idx"], filters=[("idx", ">", 17)]).to_pandas()
+            >>> frame["idx"].tolist()
+            [18, 19]
+        """
+        pandas = require("pandas", "spark", "to_pandas()")
+
+        def series(batch: Any) -> Any:
+            if batch.ndim > 1:
+                return object_column(batches.as_rows(batch))
+            values, nulls = np.ma.getdata(batch), np.ma.getmaskarray(batch)
+            # As floats, which pandas would otherwise make of integers with nulls, large ones would be rounded.
+            column = pandas.Series(pandas.array(values) if nulls.any() and values.dtype.kind in "biu" else values)
+            return column.mask(nulls) if nulls.any() else column
+
+        return pandas.DataFrame(dict(zip(self.schema.fields, map(series, self[:]), strict=True)))
+
+    def preview(
+        self,
+        rows: int = 24,
+        *,
+        sort: str | None = None,
+        show: Sequence[str] | None = None,
+        field: str | None = None,
+        tile: int = 200,
+        seed: int = 0,
+    ) -> Any:
+        """A contact sheet of some rows with their labels, boxes and masks, as a Pillow image that a notebook shows.
+
+        Its `info["rows"]` lists the rows' numbers in the version.
+
+        Args:
+            rows: How many to draw.
+            sort: Draw the rows with the least values of this field; or, after a minus as in "-loss", the greatest.
+                By default the rows are a random sample.
+            show: The fields for the captions. By default the labels and the first scalars.
+            field: The field to draw. By default the first image, video or sound.
+            tile: The side of each picture, in pixels.
+            seed: Another seed draws another sample.
+
+        Raises:
+            UsageError: An argument is wrong, or the dataset has nothing to draw.
+
+        Example:
+            >>> from unischema import open_dataset
+            >>> open_dataset("digits").preview(3, sort="-idx").info["rows"]
+            [19, 18, 17]
+        """
+        from unischema.read.views.preview import SheetOptions, contact_sheet
+
+        options = SheetOptions(rows, seed, field, tile, sort, show)
+        sheet, sheet_rows = contact_sheet(self._table, row_fetcher(self._table), self._chosen, options)
+        sheet.info["rows"] = sheet_rows
+        return sheet
+
+    def _repr_html_(self) -> str:
+        from unischema.read.views.summary import as_html
+
+        sheet = None
+        with contextlib.suppress(UsageError):  # a table has nothing to draw
+            sheet = self.preview(_NOTEBOOK_ROWS, tile=128)
+        return as_html(self._table, self.schema, len(self), sheet)
 
     def _check_not_resized(self, call: str) -> None:
         if self._decoder.options.image_size is not None:

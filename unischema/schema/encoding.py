@@ -9,6 +9,7 @@ from unischema.schema.casts.results import Cast, Column, by_halves, by_type, cal
 from unischema.schema.casts.scalars import ScalarCast, cast_scalars
 from unischema.schema.casts.target import with_errors
 from unischema.schema.codecs.base import Encoded
+from unischema.schema.codecs.list_decoding import holds_null_elements
 from unischema.schema.codecs.list_encoding import as_arrays, cast_lists
 from unischema.schema.codecs.lists import ListCodec
 from unischema.schema.codecs.ndarray import CompressedNdarrayCodec, NdarrayCodec
@@ -32,9 +33,10 @@ def cast_column(field: UnischemaField, column: Column, cast: ScalarCast = cast_s
         if isinstance(codec, ScalarCodec):
             return cast(values, codec.target(field))
         if isinstance(codec, ListCodec):
-            return cast_lists(values, field.shape, kind, lambda elements: cast(elements, codec.target(field)))
+            keeps_nulls = holds_null_elements(field)
+            return cast_lists(values, field.shape, kind, lambda each: cast(each, codec.target(field)), keeps_nulls)
         if isinstance(values, list) and is_npy_of_numbers(field) and all(map(_holds_objects, values)):
-            lists, errors = cast_column(field._replace(codec=ListCodec()), values, cast)
+            lists, errors = cast_column(field._replace(codec=ListCodec(), nullable=False), values, cast)
             has_failed = np.isin(np.arange(len(lists)), list(errors))
             return with_errors(choose(lists, has_failed, cast_alike, nulls(kind)), errors)
         if isinstance(values, pa.Array):

@@ -161,6 +161,10 @@ class Source(MappingOptions, ABC):
         """Class maps and links to images that the entries bring along from another dataset, by entry."""
         return {}, {}
 
+    def member_extensions(self, schema: Unischema) -> Mapping[str, str]:
+        """By field, the extension of the tar members that fill it. An export gives the members the same."""
+        return {}
+
     def rows_checksum(self, listing: Listing, engine: Engine) -> str | None:
         """A checksum of a listing's rows, where its inputs have no files or state that would show a change."""
         return None

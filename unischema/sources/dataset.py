@@ -338,7 +338,11 @@ def _spelt_out(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_spelt_out(each) for each in value]
     if type(value).__module__.endswith(".predicates"):
-        return [type(value).__name__, {name: _spelt_out(each) for name, each in vars(value).items()}]
+        # A hash split's bounds stand for its fractions, and it has a prefix only if it has a seed.
+        kept = {
+            name: each for name, each in vars(value).items() if name != "_fractions" and (each or name != "_prefix")
+        }
+        return [type(value).__name__, {name: _spelt_out(each) for name, each in kept.items()}]
     return value
 
 

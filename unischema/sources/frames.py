@@ -40,10 +40,10 @@ def as_frame_or_table(given: Any, schema: Unischema | None) -> Any:
     return given
 
 
-def own_schema(stored: pa.Schema) -> Unischema:
-    schema, unreadable = infer_schema("Table", {"the table": stored})
+def own_schema(stored: pa.Schema, kind_of_frame: str = "Table") -> Unischema:
+    schema, unreadable = infer_schema(kind_of_frame, {f"the {kind_of_frame}": stored})
     for name, kind in unreadable.items():
-        raise UsageError(f"No field can hold the column {name!r} ({kind}). Declare a schema without it.")
+        raise UsageError(f"No field can hold the column {name!r} ({kind}). Convert it, or declare a schema without it.")
     return schema
 
 

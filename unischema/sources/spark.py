@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
+from unischema.dataset.parquet.conforming import flatten, members_of
 from unischema.engines import spark_internals
 from unischema.engines.base import Batches, Engine
 from unischema.engines.spark_errors import frame_errors
@@ -16,6 +18,7 @@ from unischema.errors import UnischemaError, UsageError
 from unischema.mapping.arrow_values import values_of
 from unischema.mapping.samples import SampleBatch
 from unischema.schema import Unischema
+from unischema.schema.columns import one_chunk
 from unischema.sources import files
 from unischema.sources.base import TaskWriter, Urls
 from unischema.sources.inputs import Input, Item, Listing, ReadContext, TaskInput
@@ -115,16 +118,9 @@ class SparkSource(SplitSource):
     def default_schema(self, storage: Storage) -> Unischema | None:
         if self.dataframe is None:
             return None
-        from unischema.formats.arrow_schema import infer_schema
+        from unischema.sources.frames import own_schema
 
-        stored = spark_internals.arrow_schema(self._frame(None).schema)
-        schema, unreadable = infer_schema("DataFrame", {"the DataFrame": stored})
-        if nested := [name for name in stored.names if name not in schema.fields]:
-            raise UsageError(
-                f"No field can hold the column {nested[0]!r} ({unreadable.get(nested[0], 'a struct')}) "
-                f'as it is. Declare a schema, and take its values with paths such as "{nested[0]}:name".'
-            )
-        return schema
+        return own_schema(spark_internals.arrow_schema(self._frame(None).schema), "DataFrame")
 
     def _frame(self, engine: Engine | None) -> Any:
         """The rows to write. Only a DataFrame that was given needs no engine."""
@@ -205,6 +201,8 @@ def _items(source: str, partition: int, batches: Batches, for_transform: bool) -
     """A transform is given lists of numbers as NumPy arrays."""
     position = partition * _PARTITION_POSITIONS
     for batch in batches:
-        values = map(values_of, batch.columns) if for_transform else batch.columns
+        named = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if any(map(members_of, batch.schema)) and not for_transform:
+            named |= {name: one_chunk(each) for name, each in flatten(pa.Table.from_batches([batch])).items()}
         positions = np.arange(position, position := position + batch.num_rows)
-        yield SampleBatch(source, positions, dict(zip(batch.schema.names, values, strict=True)))
+        yield SampleBatch(source, positions, {n: values_of(c) for n, c in named.items()} if for_transform else named)

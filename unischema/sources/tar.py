@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -13,9 +13,11 @@ from unischema.archives.members import ZIP_NAME
 from unischema.engines.base import Engine
 from unischema.errors import DataError, NotFoundError
 from unischema.mapping.entries import folded
-from unischema.mapping.entry_names import taken_entries
+from unischema.mapping.entry_names import plain_extension, taken_entries
+from unischema.mapping.rules import parse_rules
 from unischema.mapping.samples import Sample
 from unischema.options import check_count
+from unischema.schema import Unischema
 from unischema.sources import files
 from unischema.sources.aliases import without_aliases
 from unischema.sources.base import Urls
@@ -123,6 +125,11 @@ class TarSource(SplitSource):
             for name, shard in files.identified(without_aliases(shards.values(), ignored))
         ]
         return Listing(inputs, split, ignored, {"cls": ()})
+
+    def member_extensions(self, schema: Unischema) -> Mapping[str, str]:
+        rules = {} if self.transform else parse_rules(self.fields, schema, {})
+        whole = {name: rule.origins[0] for name, rule in rules.items() if rule.origins and rule.origins[0].path is None}
+        return {name: plain_extension(each.text.lower()) for name, each in whole.items() if each.text[:2] != "__"}
 
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[TaskInput]:
         cut = functools.partial(_parts, storage, self._options())

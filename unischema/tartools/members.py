@@ -15,6 +15,13 @@ from unischema.mapping import contents
 from unischema.schema import UnischemaField, columns
 from unischema.schema.dtypes import NUMBERS
 
+_FITTING = {
+    "jpg": ("jpeg", "jpe"),
+    "cls": ("cls2", "index", "inx", "id", "txt"),
+    "txt": ("text", "transcript", "json", "cls"),
+}
+"""Other extensions that suit what is written under each of ours."""
+
 
 @dataclass(frozen=True)
 class FieldMembers:
@@ -23,9 +30,16 @@ class FieldMembers:
     """What follows the key and its dot."""
 
     @classmethod
-    def of(cls, field: UnischemaField, name: str | None = None) -> "FieldMembers":
-        stem = re.sub(r"[^\w.-]", "_", field.name)
-        return cls(field, (name or f"{stem}.{_extension(field)}").lower())
+    def of(cls, field: UnischemaField, name: str | None = None, original: str | None = None) -> "FieldMembers":
+        """`original` is the extension of the members that the field was read from. It stays if it fits the content."""
+        stem, own = re.sub(r"[^\w.-]", "_", field.name), _extension(field)
+        if original is None and stem.lower() in (*_FITTING.get(own, ()), own):
+            original = stem.lower()
+        if original and not name and re.fullmatch(r"[\w.-]+", original):
+            start, dot, last = original.rpartition(".")
+            fits = own == "bin" or last in (own, *_FITTING.get(own, ()))
+            name = original if fits else f"{start}{dot}{own}" if field.stored_codec.file_format else None
+        return cls(field, (name or f"{stem}.{own}").lower())
 
     @property
     def is_image(self) -> bool:
@@ -44,7 +58,7 @@ class FieldMembers:
     def encode(self, column: pa.Array) -> Iterator[dict[str, bytes]]:
         """Each row's members. A null has none."""
         column = columns.one_chunk(column)
-        if self.is_image:
+        if self.field.stored_codec.file_format:
             for cell in columns.binary_cells(column):
                 yield {} if cell is None else {self.name: bytes(cell)}
             return
@@ -83,6 +97,8 @@ class FieldMembers:
 def _extension(field: UnischemaField) -> str:
     if image_format := field.stored_codec.image_format:
         return "jpg" if image_format == "jpeg" else "png"
+    if field.stored_codec.file_format:
+        return "bin"
     if field.shape:
         return "npy" if field.type_name in NUMBERS or field.type_name == "bytes" else "json"
     return "bin" if field.type_name == "bytes" else "cls" if "int" in field.type_name else "txt"

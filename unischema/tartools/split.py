@@ -92,11 +92,11 @@ def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, ve
     if not shards:
         note("there were no samples, so no shard was written")
     if sharding.older_shards != "keep" and not sharding.open_command:
-        _settle_older_shards(sharding.start + len(shards), sharding, reading)
+        settle_older_shards(sharding.start + len(shards), sharding, reading)
     return shards
 
 
-def _settle_older_shards(first: int, sharding: Sharding, reading: Reading) -> None:
+def settle_older_shards(first: int, sharding: Sharding, reading: Reading) -> None:
     """The shards from `first` on may be left from a longer run, or be another run's share of the set."""
     end = None if sharding.max_shards is None else sharding.start + sharding.max_shards
     for number in itertools.count(first):

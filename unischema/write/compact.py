@@ -28,7 +28,7 @@ def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
     (listing,) = source.discover(storage)
     as_it_is = (output.shuffle_seed, output.row_group_mb, output.row_group_rows) == (None, None, None)
     parts = list(zip(parent.parts, listing.inputs, strict=True))
-    if as_it_is:
+    if as_it_is and not parent.detached:  # column files are folded into all parts at once
         runs = [list(run) for small, run in itertools.groupby(parts, lambda each: each[0].size < _SMALL_BYTES) if small]
         tasks = (source.plan([each for _, each in run], storage, engine) for run in runs)
         parts = [each for run, planned in zip(runs, tasks, strict=True) if len(planned) < len(run) for each in run]

@@ -91,6 +91,7 @@ def _next_version(
     with lists_file as file:
         parts = share_parts(next_parts, base, file)
         classes = _next_classes(base, kept, change, file)
+    extensions = {**change.extensions, **(kept.extensions if kept else {})}
     version = base.version + 1 if base else 1
     return Manifest(
         dataset_id=base.dataset_id if base else str(uuid.uuid4()),
@@ -104,6 +105,8 @@ def _next_version(
         job=change.job,
         stored_classes=classes,
         follows=change.follows,
+        detached=change.detached,
+        extensions={name: each for name, each in extensions.items() if name in change.schema.fields},
         ledger=ledger,
         marks=marks,
         ended=(*(base.ended if base else ()), *((*run, version) for run in _runs(change.ends))),

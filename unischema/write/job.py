@@ -37,14 +37,15 @@ class Output:
     single_writer: bool = False
     discard_edits: bool = False
     forget_purges: bool = False
+    merge_schema: bool = False
 
     def __post_init__(self) -> None:
         check_choice(self.mode, tuple(BY_MODE), "mode")
-        for name in ("discard_edits", "forget_purges"):
+        for name, mode in (("discard_edits", "overwrite"), ("forget_purges", "overwrite"), ("merge_schema", "append")):
             if not isinstance(value := getattr(self, name), bool):
                 raise UsageError(f"{name} must be true or false, not {value!r}.")
-            if value and self.mode != "overwrite":
-                raise UsageError(f"{name} applies only to an overwrite. Set the mode to overwrite, or leave it out.")
+            if value and self.mode != mode:
+                raise UsageError(f"{name} applies only to an {mode}. Set the mode to {mode}, or leave it out.")
         if urls.is_http(self.url):
             raise UsageError("A web server can't be the output. Use a local path, or an s3, hdfs, gs or abfs URL.")
         if self.row_group_mb is not None and self.row_group_rows is not None:

@@ -39,6 +39,9 @@ class Change:
     """The URL of the file that holds the new parts' indexes. It is deleted if the change isn't committed."""
     source_ids: Collection[str] = field(default_factory=frozenset)
     """Those of the new records, other than in the pieces that tasks wrote."""
+    detached: tuple[str, ...] = ()
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    """As in `Manifest`. These `extensions` are added to the parent's."""
     logs: tuple[Log, Log] | None = None
     """The ledger and the marks to go on from, if not the parent's."""
     ends: Collection[int] = ()
@@ -56,6 +59,13 @@ class Rivals:
     @property
     def latest(self) -> Manifest:
         return self.versions[-1]
+
+    def left_alone(self, paths: Collection[str]) -> bool:
+        """Whether the latest version has these parts as the base has them, with the same column files."""
+        if not paths or not self.base:
+            return not paths
+        before, after = ([part for part in each.parts if part.path in paths] for each in (self.base, self.latest))
+        return before == after
 
     def left_marks_affecting_appends(self) -> bool:
         """Whether they deleted, purged or copied rows, or added a field. Each changes what an append must write."""
@@ -130,7 +140,8 @@ class Append(Operation):
             and latest.schema.to_json()["fields"] == change.schema.to_json()["fields"]
             and latest.follows == change.follows
             and all(merge_classes(latest.classes.get(name, ours), ours) for name, ours in change.classes.items())
-            and (not self.paths or self.paths <= {part.path for part in latest.parts})
+            and latest.detached == change.detached
+            and rivals.left_alone(self.paths)
             and not rivals.left_marks_affecting_appends()
             and not rivals.took_any(change)
         )
@@ -149,7 +160,8 @@ class Compact(Operation):
         return self.paths
 
     def can_follow(self, change: Change, rivals: Rivals) -> bool:
-        is_untouched = self.paths <= {part.path for part in rivals.latest.parts}
+        # A rival's new parts would have column files, which this compaction doesn't fold in.
+        is_untouched = rivals.left_alone(self.paths) and not any(each.detached for each in rivals.versions)
         return is_untouched and all(each.operation not in (Purge.name, Restore.name) for each in rivals.versions)
 
 

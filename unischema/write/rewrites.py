@@ -24,6 +24,8 @@ from unischema.write.task.receipts import Receipt, class_counts_of, store_metada
 from unischema.write.task.rewrite import PartEdit, RemoveRows, RewritePart, without_parts
 from unischema.write.task.staging import StagingArea
 
+_LIGHT_THREADS = 4
+
 
 class Rewrites:
     """No other run shares these parts, so those that aren't committed are deleted when the `with` block ends."""
@@ -45,8 +47,11 @@ class Rewrites:
             if self._run is None:
                 self._run = new_attempt()
                 self.area.enter(self._run, base.version)
-            writer = PartWriter(self.area, schema, Output(self.area.folder.url), class_fields)
-            receipts = engine.map(RewritePart(without_parts(base), writer), work, "Rewriting")
+            writer = PartWriter(self.area, schema, Output(self.area.folder.url), class_fields, base.detached_in(schema))
+            task = RewritePart(without_parts(base), writer)
+            # Writing given values to column files is too little work to start an engine for.
+            is_light = all(edit.fits_in(writer.detached) and not edit.runs_user_code for _, edit in work)
+            receipts = map_in_threads(task, work, _LIGHT_THREADS) if is_light else engine.map(task, work, "Rewriting")
             self.receipts |= {part.path: receipt for (part, _), receipt in zip(work, receipts, strict=True)}
 
     def forget(self) -> None:

@@ -24,12 +24,14 @@ from unischema.write.operations import AT_THE_END, Append, Change, Operation
 from unischema.write.plan.fingerprint import digest
 from unischema.write.plan.numbering import InputNumbering
 from unischema.write.plan.planning import Plan, staging_id
+from unischema.write.plan.schema_changes import changed_fields
 from unischema.write.rewrites import Rewrites, parts_holding
 from unischema.write.task import shuffle
 from unischema.write.task.heartbeats import TaskGauge
 from unischema.write.task.parts import PartWriter
 from unischema.write.task.receipts import Receipt, class_counts_of, store_metadata
 from unischema.write.task.recording import FinishedTask, Recorder, purged_by_input
+from unischema.write.task.rewrite import ConvertFields, PartEdit
 from unischema.write.task.staging import StagingArea
 from unischema.write.task.tasks import WriteBucket, WriteTask
 
@@ -102,7 +104,7 @@ class Staged:
     @property
     def _writer(self) -> PartWriter:
         counted = self.plan.classes if self.plan.operation.takes_sources else ()
-        return PartWriter(self.area, self.plan.schema, self.job.output, tuple(counted))
+        return PartWriter(self.area, self.plan.schema, self.job.output, tuple(counted), self.plan.admission.detached)
 
     @property
     def _bucket_count(self) -> int:
@@ -143,7 +145,7 @@ class Staged:
         self._write_rejects()
 
     def finish_parts(self, engine: Engine) -> None:
-        """What is worth doing only once the rejects are known to be few: the shuffle, and a backfill's removals."""
+        """What is worth doing only once the rejects are known to be few: the shuffle, and changes to earlier parts."""
         if count := self._bucket_count:
             spills = [name for receipt in self.source_receipts for name, _ in receipt.spills]
             # A bucket holds the rows of particular spill files, so its receipt serves only with those.
@@ -153,9 +155,17 @@ class Staged:
             done |= {receipt.key: receipt for receipt in engine.map(task, todo, "Shuffling")}
             self.bucket_receipts = [done[task.key_of(bucket)] for bucket in range(count)]
         plan = self.plan
-        if plan.parent and plan.intake.removed:
-            edits = parts_holding(plan.folder, plan.parent, plan.intake.removed)
-            self.rewrites.stage(plan.parent, plan.schema, edits, engine)
+        if not plan.parent or not isinstance(plan.operation, Append):
+            return
+        # All parts have one Parquet schema, since Spark and pandas would otherwise drop or misread a column.
+        changed = changed_fields(plan.parent.schema, plan.schema)
+        changed = [name for name in changed if name in plan.parent.schema.fields or name not in plan.admission.detached]
+        edits: dict[str, PartEdit] = {
+            part.path: ConvertFields(changed) for part in (plan.parent.parts if changed else ())
+        }
+        if plan.intake.removed:
+            edits |= parts_holding(plan.folder, plan.parent, plan.intake.removed)
+        self.rewrites.stage(plan.parent, plan.schema, edits, engine)
 
     def _write_rejects(self) -> None:
         if any(receipt.rejects for receipt in self.source_receipts):
@@ -258,6 +268,8 @@ class Staged:
             class_counts=counts,
             parts=dict(parts),
             ledger=self._pieces,
+            detached=plan.admission.detached,
+            extensions=self.job.source.member_extensions(plan.admission.job_schema),
             index_file=file.url,
             marks=plan.intake.marks.encoded(),
             source_ids={each.id for each in plan.inputs} | {record.id for record in plan.intake.records},

@@ -22,6 +22,7 @@ from unischema.schema import Unischema
 from unischema.schema.stored import without_unknown_keys
 
 FORMAT_VERSION = 3
+_LARGE_ROW_BYTES = 2 << 10
 FEATURES: frozenset[str] = frozenset()
 """What this release understands, of the names that `requires` and `write_requires` may list."""
 
@@ -102,6 +103,10 @@ class Manifest:
     job: JobRecord
     stored_classes: Mapping[str, StoredClasses] = field(default_factory=dict)
     follows: Mapping[str, Follows] = field(default_factory=dict)
+    detached: tuple[str, ...] = ()
+    """The fields that lie in column files. No part holds them, so engines that read the folder see one schema."""
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    """By field: the extension of the tar members that it was read from."""
     ledger: Log = ()
     marks: Log = ()
     ended: tuple[tuple[int, int, int], ...] = ()
@@ -143,6 +148,13 @@ class Manifest:
         classes = (block for each in self.stored_classes.values() for block in (*each.name_log, *each.count_log))
         return [*self.ledger, *self.marks, *classes, *(each.block for each in self.parts.lists)]
 
+    def detached_in(self, schema: Unischema) -> tuple[str, ...]:
+        """The fields that lie in column files once the dataset has this schema. Beside large rows, new fields do."""
+        if self.schema.fields.keys() & schema.fields.keys() <= set(self.detached):  # a part needs a column
+            return ()
+        detaches_new = self.size >= _LARGE_ROW_BYTES * self.rows
+        return tuple(n for n in schema.fields if n in self.detached or (detaches_new and n not in self.schema.fields))
+
     def purge_that_ended(self, version: int) -> int | None:
         return next((purge for first, last, purge in self.ended if first <= version <= last), None)
 
@@ -161,6 +173,8 @@ class Manifest:
             "classes": {name: each.to_json() for name, each in self.stored_classes.items()},
             "follows": {name: {"image": each.image, **each.options} for name, each in self.follows.items()},
             "job": {key: value for key, value in dataclasses.asdict(self.job).items() if value or key in _JOB_KEYS},
+            **({"detached": self.detached} if self.detached else {}),
+            **({"extensions": dict(self.extensions)} if self.extensions else {}),
             "ledger": log_to_json(self.ledger),
             **({"marks": log_to_json(self.marks)} if self.marks else {}),
             **({"ended": self.ended} if self.ended else {}),
@@ -203,6 +217,8 @@ class Manifest:
             job=from_known_keys(JobRecord, stored["job"]),
             stored_classes={name: StoredClasses.from_json(each) for name, each in stored["classes"].items()},
             follows={name: from_known_keys(Follows, each) for name, each in stored["follows"].items()},
+            detached=tuple(stored.get("detached", ())),
+            extensions=dict(stored.get("extensions", {})),
             ledger=log_from_json(stored["ledger"]),
             marks=log_from_json(stored.get("marks", ())),
             ended=tuple((int(first), int(last), int(purge)) for first, last, purge in stored.get("ended", ())),

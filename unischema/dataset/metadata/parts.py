@@ -73,10 +73,17 @@ class Part:
     """Where its rows' source numbers are. None in adopted parts and those of format 1."""
     row_index: RowIndex | None = None
     """None in those too, and in parts with no large cells."""
+    column_files: Mapping[str, Part] = field(default_factory=dict)
+    """By field: the file in `_index/` that holds it, described as a part is. See `Manifest.detached`."""
+
+    @property
+    def total_size(self) -> int:
+        return self.size + sum(file.size for file in self.column_files.values())
 
     @property
     def blocks(self) -> list[Block]:
-        return [block for name in _BLOCK_KEYS if (block := getattr(self, name))]
+        files = (self, *self.column_files.values())
+        return [block for file in files for name in _BLOCK_KEYS if (block := getattr(file, name))]
 
     @property
     def side_indexes(self) -> tuple[SideIndex, ...]:
@@ -99,13 +106,18 @@ class Part:
         stored = {name: getattr(self, name) for name in ("path", "size", "checksum", "footer_size", "rows", "bytes")}
         stored |= {name: dataclasses.asdict(block) for name in _BLOCK_KEYS if (block := getattr(self, name))}
         stored |= {"row_index": dataclasses.asdict(self.row_index)} if self.row_index else {}
+        if self.column_files:
+            stored["column_files"] = {name: file.to_json() for name, file in self.column_files.items()}
         return stored | ({"partition": dict(self.partition)} if self.partition else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Part:
         blocks = {name: from_known_keys(Block, stored[name]) for name in _BLOCK_KEYS if name in stored}
         row_index = RowIndex.from_json(stored["row_index"]) if "row_index" in stored else None
-        part = from_known_keys(cls, {**stored, **blocks, "row_index": row_index})
+        files = {name: cls.from_json(file) for name, file in stored.get("column_files", {}).items()}
+        part = from_known_keys(cls, {**stored, **blocks, "row_index": row_index, "column_files": files})
+        if any(file.rows != part.rows for file in files.values()):
+            raise ValueError(f"a column file of {part.path!r} has other rows than that part")
         if part.path.startswith("/") or ".." in part.path.split("/") or not part._has_possible_counts:
             raise ValueError(f"the entry of {part.path!r} is impossible")
         return part
@@ -173,4 +185,4 @@ class Parts(Sequence[Part]):
 
 
 def _totals(parts: Sequence[Part]) -> tuple[int, int, int]:
-    return len(parts), sum(sum(part.rows) for part in parts), sum(part.size for part in parts)
+    return len(parts), sum(sum(part.rows) for part in parts), sum(part.total_size for part in parts)

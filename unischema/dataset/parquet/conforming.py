@@ -11,14 +11,43 @@ from unischema.schema import UnischemaField, columns
 
 
 def flatten(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """The columns by name, with a struct's members as `struct.member`."""
+    """The columns by name, with a struct's members as `struct.member`.
+
+    A list of structs gives a list for each member. A map gives the two lists `map.key` and `map.value`.
+    """
     flat: dict[str, pa.ChunkedArray] = {}
-    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if pa.types.is_struct(column.type):
-            flat |= flatten(table.select([place]).flatten())
-        if not pa.types.is_struct(column.type) or is_ml_vector(column.type):
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if members := members_of(pa.field(name, column.type)):
+            arrays = _members(columns.one_chunk(column))
+            flat |= flatten(pa.Table.from_arrays(arrays, [member.name for member in members]))
+        if not members or is_ml_vector(column.type):
             flat[name] = column
     return flat
+
+
+def members_of(column: pa.Field) -> list[pa.Field]:
+    """The columns that one step of `flatten` makes of a column. None for a column that holds no struct or map."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        return list(column.flatten())
+    if pa.types.is_map(kind):
+        element = pa.struct([("key", kind.key_type), ("value", kind.item_type)])
+    elif columns.is_list(kind):
+        element = kind.value_type
+    else:
+        return []
+    return [pa.field(each.name, pa.list_(each.type)) for each in members_of(pa.field(column.name, element))]
+
+
+def _members(column: pa.Array) -> list[pa.Array]:
+    if pa.types.is_struct(column.type):
+        return list(column.flatten())
+    if pa.types.is_map(column.type):
+        pairs = pa.field("entries", pa.struct([column.type.key_field, column.type.item_field]), nullable=False)
+        column = column.view(pa.list_(pairs))
+    nulls = columns.null_mask(column)
+    lengths = np.where(nulls, 0, columns.list_lengths(column))
+    return [columns.with_nulls(columns.list_column(lengths, each), nulls) for each in _members(column.flatten())]
 
 
 def plain_column(column: pa.Array) -> pa.Array:

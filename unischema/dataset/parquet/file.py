@@ -6,7 +6,7 @@ import bisect
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +26,7 @@ _LARGEST_GAP = 1 << 20
 VERIFY_PAGES = {"page_checksum_verification": True} if int(pa.__version__.partition(".")[0]) >= 15 else {}
 """The option that makes pyarrow verify the page checksums that other writers may have stored."""
 
+K = TypeVar("K")
 ReadRange = Callable[[int, int], bytes | memoryview]
 
 
@@ -71,7 +72,7 @@ class Footers:
     def __init__(self) -> None:
         self._recent: Recent[Footer] = Recent(_KEPT_FOOTER_BYTES)
 
-    def get(self, file: int, fetch: Callable[[int], Footer]) -> Footer:
+    def get(self, file: K, fetch: Callable[[K], Footer]) -> Footer:
         return self._recent.get(file, lambda: (footer := fetch(file), footer.metadata.serialized_size))
 
 

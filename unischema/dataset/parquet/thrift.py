@@ -1,7 +1,8 @@
 """Thrift's compact protocol, in which Parquet writes its page headers and its footer."""
 
 import io
-from typing import Any, BinaryIO
+from collections.abc import Iterable
+from typing import Any, BinaryIO, NamedTuple
 
 
 def read_struct(data: BinaryIO) -> dict[int, Any]:
@@ -52,3 +53,57 @@ def _byte(data: BinaryIO) -> int:
     if not (byte := data.read(1)):
         raise EOFError("it ends inside a header")
     return byte[0]
+
+
+class Encoded(NamedTuple):
+    """A value as it is stored. Only what is to be changed needs to be decoded."""
+
+    kind: int
+    content: bytes
+
+    @property
+    def number(self) -> int:
+        return zigzag(io.BytesIO(self.content))
+
+
+Fields = dict[int, Encoded]
+
+
+def fields_of(struct: bytes) -> Fields:
+    return _encoded_fields(io.BytesIO(struct), struct)
+
+
+def structs_in(listed: Encoded) -> list[Fields]:
+    data = io.BytesIO(listed.content)
+    count = _byte(data) >> 4
+    return [_encoded_fields(data, listed.content) for _ in range(count if count < 15 else _varint(data))]
+
+
+def _encoded_fields(data: BinaryIO, content: bytes) -> Fields:
+    fields, number = Fields(), 0
+    while tag := _byte(data):
+        number = number + (tag >> 4) if tag >> 4 else zigzag(data)
+        start = data.tell()
+        if tag & 15 not in (1, 2):  # a boolean's value is in its tag
+            _value(data, tag & 15)
+        fields[number] = Encoded(tag & 15, content[start : data.tell()])
+    return fields
+
+
+def integer(number: int, kind: int) -> Encoded:
+    """One that isn't negative."""
+    return Encoded(kind, _as_varint(2 * number))
+
+
+def struct_of(fields: Fields) -> Encoded:
+    encoded = (bytes([each.kind]) + _as_varint(2 * number) + each.content for number, each in sorted(fields.items()))
+    return Encoded(12, b"".join(encoded) + b"\0")
+
+
+def list_of(structs: Iterable[Fields]) -> Encoded:
+    items = [struct_of(each).content for each in structs]
+    return Encoded(9, b"".join([b"\xfc", _as_varint(len(items)), *items]))
+
+
+def _as_varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _as_varint(number >> 7)

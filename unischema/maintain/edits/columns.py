@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.marks import ADDED_FIELD, DELETED_KEYS, Mark, Marks
 from unischema.dataset.metadata.manifest import Manifest
+from unischema.dataset.split_rules import split_rules
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import DataError, SchemaError, UnischemaError, UsageError, WorkerError
 from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
@@ -23,7 +24,7 @@ from unischema.storage import urls
 from unischema.write.job import check_writable
 from unischema.write.operations import AddColumn, DropColumn
 from unischema.write.plan.description import Description
-from unischema.write.task.rewrite import PartEdit
+from unischema.write.task.rewrite import ConvertFields, PartEdit
 
 Function = Callable[[Any], Any]
 
@@ -81,7 +82,7 @@ def add_column(
             schema, edit = with_fields(base, [field]), _Compute(base.schema, field, function, batch_size)
             if editor.dry_run:
                 first = VersionTable(editor.folder, base).read(0, list(base.schema.fields))
-                edit.cells({each: column[:batch_size] for each, column in first.items()}, 0)
+                edit.cells(first, range(min(batch_size, base.parts[0].rows[0])))
             edits = dict.fromkeys((part.path for part in base.parts), edit)
             return Proposal(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
 
@@ -116,12 +117,16 @@ def drop_column(url: urls.UrlLike, name: str, **options: Unpack[EditOptions]) ->
                 raise SchemaError(f"{editor.folder} has no field {name!r}. {suggest(name, fields)}")
             if followers := [each for each, link in base.follows.items() if link.image == name]:
                 raise SchemaError(f"The field {followers[0]!r} follows {name!r}. Drop that first.")
-            if Marks.of(editor.folder, base).of_kind(DELETED_KEYS).about(name).hashes:
+            marks = Marks.of(editor.folder, base)
+            if users := [each for each, rule in split_rules(marks, fields).items() if name in rule.hashed_fields]:
+                raise SchemaError(f"New rows get their {users[0]!r} by the field {name!r}. Drop {users[0]!r} first.")
+            if marks.of_kind(DELETED_KEYS).about(name).hashes:
                 raise SchemaError(f"Rows were deleted by {name!r}, and without it appends couldn't keep them out.")
             schema = Unischema(base.schema.name, [each for each in fields.values() if each.name != name])
             check_writable(schema)
             follows = {each: link for each, link in base.follows.items() if each != name}
-            return Proposal(DropColumn, dict.fromkeys((part.path for part in base.parts), PartEdit()), schema, follows)
+            edit = ConvertFields(()) if name in base.detached else PartEdit()
+            return Proposal(DropColumn, dict.fromkeys((part.path for part in base.parts), edit), schema, follows)
 
         return editor.run(propose)
 
@@ -164,13 +169,13 @@ def _resolved(function: Function | str) -> Any:
 class _Batch(Mapping[str, NDArray[Any]]):
     """Decodes a field when it is first asked for."""
 
-    def __init__(self, schema: Unischema, cells: Mapping[str, pa.Array]) -> None:
-        self._schema, self._cells = schema, cells
+    def __init__(self, schema: Unischema, cells: Mapping[str, pa.Array], rows: slice) -> None:
+        self._schema, self._cells, self._rows = schema, cells, rows
         self._decoded: dict[str, NDArray[Any]] = {}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._decoded:
-            self._decoded[name] = self._schema.fields[name].decode_column(self._cells[name])
+            self._decoded[name] = self._schema.fields[name].decode_column(self._cells[name][self._rows])
         return self._decoded[name]
 
     def __getattr__(self, name: str) -> NDArray[Any]:
@@ -192,15 +197,22 @@ class _Compute(PartEdit):
     function: Function | str
     batch_size: int
 
-    def cells(self, stored: Mapping[str, pa.Array], first_row: int) -> Mapping[str, pa.Array]:
-        starts = range(0, len(next(iter(stored.values()))), self.batch_size)
-        batches = ({name: column[at : at + self.batch_size] for name, column in stored.items()} for at in starts)
-        return {self.field.name: pa.concat_arrays([self._column(cells) for cells in batches])}
+    runs_user_code = True
 
-    def _column(self, cells: Mapping[str, pa.Array]) -> pa.Array:
-        field, rows = self.field, len(next(iter(cells.values())))
+    @property
+    def sets(self) -> list[str]:
+        return [self.field.name]
+
+    def cells(self, stored: Mapping[str, pa.Array], rows: range) -> Mapping[str, pa.Array]:
+        starts, size = range(0, len(rows), self.batch_size), self.batch_size
+        return {
+            self.field.name: pa.concat_arrays([self._column(stored, at, min(size, len(rows) - at)) for at in starts])
+        }
+
+    def _column(self, cells: Mapping[str, pa.Array], start: int, rows: int) -> pa.Array:
+        field = self.field
         try:
-            values: Any = _resolved(self.function)(_Batch(self.schema, cells))
+            values: Any = _resolved(self.function)(_Batch(self.schema, cells, slice(start, start + rows)))
         except UnischemaError:
             raise
         except Exception as error:

@@ -14,10 +14,11 @@ from unischema.dataset.purges import ContentFinder, content_in
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import UnischemaError, UsageError
 from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
-from unischema.maintain.edits.key_files import KeyedRows, key_field
+from unischema.maintain.edits.key_files import KeyedRows
 from unischema.maintain.edits.matching import find
 from unischema.maintain.edits.purging import Purging
-from unischema.maintain.edits.targets import Condition, Keys, Sources, Target
+from unischema.maintain.edits.row_numbers import ROW, NumberedRows, check_key
+from unischema.maintain.edits.targets import Condition, Keys, Numbered, Sources, Target
 from unischema.options import check_choice
 from unischema.storage import urls
 from unischema.write.operations import Delete
@@ -35,6 +36,7 @@ def delete(
     where: Any = None,
     key: str | None = None,
     keys: urls.UrlLike | Iterable[Any] | None = None,
+    version: int | str | None = None,
     source: urls.UrlLike | Sequence[urls.UrlLike] | None = None,
     purge: bool = False,
     drop_tags: bool = False,
@@ -47,8 +49,9 @@ def delete(
     Args:
         url: The dataset's folder.
         where: A condition such as "label = 'cat' and width < 32", or a reader's `filters`.
-        key: The field that `keys` are values of. Rows with those keys stay out of backfills too.
-        keys: A file that lists them, or the values themselves.
+        key: The field that `keys` are values of. Rows with those keys stay out of backfills too. Or "__row__".
+        keys: A file that lists them, a pandas, Arrow or Spark frame with that column, or the values themselves.
+        version: With the key "__row__", the version that the row numbers are from.
         source: The URLs of sources, or of folders of them. They stay out even if they change.
         purge: Also end the earlier versions that hold the rows, and remove every trace of them from the folder. Their
             content is recorded as hashes, and stays out of all later writes under any name.
@@ -75,20 +78,24 @@ def delete(
         raise UsageError(
             f"--{'copies' if copies else 'drop-tags'} applies only with --purge. Add that, or leave it out."
         )
+    if purge and key == ROW:
+        raise UsageError("A purge must find the rows in every version, so it can't go by their numbers. Use a field.")
     if copies is not None:
         check_choice(copies, ("purge", "keep"), "copies")
     if any((table_options or {}).values()) and not isinstance(keys, str | os.PathLike):
         raise UsageError("Options such as --delimiter apply only to a file of keys. Leave them out.")
     with editing(url, options) as editor:
+        check_key(editor.folder, key, version)
         target: Target
         if key is not None and keys is not None:
-            key_field(editor.folder.resolve().schema, key)
             if isinstance(keys, str | os.PathLike):
                 listed = KeyedRows.read_keys(keys, editor.folder.storage, key, table_options or {})
-            else:
+            elif not hasattr(keys, "columns") or (frame := KeyedRows.of_frame(keys, {})) is None:
                 rows = [{key: value} for value in keys]
                 listed = KeyedRows("keys", [f"item {number}" for number in range(len(rows))], rows, {})
-            target = Keys(key, listed)
+            else:
+                listed = frame
+            target = Numbered(NumberedRows(editor.folder, listed, version)) if key == ROW else Keys(key, listed)
         elif source is not None:
             target = Sources(editor.folder, [source] if isinstance(source, str | os.PathLike) else source, purge)
         else:

@@ -23,6 +23,7 @@ from unischema.write import operations
 from unischema.write.finish import no_rows_left, purged_since, versions_since
 from unischema.write.operations import Change
 from unischema.write.plan.output_folder import current_version
+from unischema.write.plan.schema_changes import changed_fields
 from unischema.write.rewrites import Rewrites
 from unischema.write.task.rewrite import PartEdit
 
@@ -128,7 +129,14 @@ class Editor:
                 if self.rewrites.may_be_committed or not purged_since(self.folder, base):
                     raise
             log.info("%s changed meanwhile. Planning again.", self.folder)
-            if any(each.operation not in _KEEP_MEANINGS for each in versions_since(self.folder, base)):
+            # A part keeps its path when its column files change, and an append may have changed the schema.
+            if any(
+                each.operation not in _KEEP_MEANINGS
+                or each.detached
+                or base.detached
+                or changed_fields(base.schema, each.schema)
+                for each in versions_since(self.folder, base)
+            ):
                 self.scans.clear()
                 self.rewrites.forget()
         raise ConflictError(f"Other writers kept changing {self.folder}. Try again when they have finished.")
@@ -142,12 +150,17 @@ class Editor:
         counts = (proposal.updated, proposal.removed, len(proposal.edits))
         if self.dry_run:
             origin = proposal.origin or base
-            size = sum(part.size for part in origin.parts if part.path in proposal.edits)
+            detached = origin.detached_in(proposal.schema or origin.schema)
+            size = sum(
+                p.size for p in origin.parts if (edit := proposal.edits.get(p.path)) and not edit.fits_in(detached)
+            )
             return Edited(str(self.folder), "ready", base.version, origin.rows - proposal.removed, *counts, size)
         if (manifest := self._commit(base, proposal)) is None:
             return None
         publish(self.folder)
-        size = sum(each.part.size for receipt in self.rewrites.receipts.values() for each in receipt.parts)
+        size = sum(
+            f.size for receipt in self.rewrites.receipts.values() for each in receipt.parts for f in each.new_files
+        )
         return Edited(str(self.folder), "committed", manifest.version, manifest.rows, *counts, size)
 
     def _commit(self, base: Manifest, proposal: Proposal) -> Manifest | None:
@@ -170,6 +183,7 @@ class Editor:
             classes=classes,
             class_counts={name: self.rewrites.class_counts(name) for name in classes},
             parts=parts,
+            detached=base.detached_in(schema),
             marks=Marks(replace(mark, id=self.id) for mark in proposal.marks).encoded(),
         )
         change = replace(proposal.amend(change), index_file=file.url)

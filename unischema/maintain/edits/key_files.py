@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from unischema.dataset.marks import key_texts
 from unischema.dataset.metadata.classes import ClassMap
+from unischema.engines.spark_errors import frame_errors
 from unischema.errors import DataError, UsageError
 from unischema.maintain.edits.table_files import read_rows
 from unischema.mapping.mapper import Mapper
@@ -18,6 +19,7 @@ from unischema.mapping.samples import SampleBatch
 from unischema.options import suggest
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.columns import object_column
+from unischema.sources.frames import as_frame_or_table
 from unischema.storage import Storage, urls
 from unischema.storage.streams import open_plain
 from unischema.text import read_lines
@@ -63,6 +65,28 @@ class KeyedRows:
         return cls(urls.redact(place), [where for where, _ in found], [row for _, row in found], options)
 
     @classmethod
+    def of_frame(cls, frame: Any, options: Mapping[str, Any]) -> "KeyedRows | None":
+        """The rows of a pandas, Arrow or Spark frame. None for anything else."""
+        if hasattr(frame, "mapInArrow"):
+            with frame_errors():
+                rows = (
+                    [row.asDict(recursive=True) for row in frame.collect()] if not hasattr(frame, "toArrow") else None
+                )
+                frame = frame if rows is not None else frame.toArrow()
+        elif hasattr(frame, "iterrows") and hasattr(frame, "index"):
+            frame = as_frame_or_table(frame, Unischema("Frame", []))
+            rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        else:
+            rows, frame = None, as_frame_or_table(frame, None)
+        if frame is None:
+            return None
+        if any(options.values()):
+            raise UsageError("`table_options` say how to read a file, and a frame needs none. Leave them out.")
+        if rows is None:
+            rows = (frame if isinstance(frame, pa.Table) else frame.read_all()).to_pylist()
+        return cls("the frame", [f"row {number}" for number in range(len(rows))], rows, {})
+
+    @classmethod
     def read_keys(cls, url: urls.UrlLike, storage: Storage, key: str, options: Mapping[str, Any]) -> "KeyedRows":
         """Also takes a plain list: a key a line, with no header."""
         place = urls.normalize(url)
@@ -85,13 +109,13 @@ class KeyedRows:
                     )
         return cls.read(url, storage, key, options)
 
-    def columns_for(self, schema: Unischema, only: Sequence[str] | None) -> dict[str, str]:
+    def columns_for(self, schema: Unischema, only: Sequence[str] | None, skipped: str | None = None) -> dict[str, str]:
         """By field, the column that holds it. With no `only`, a column that is no field is a mistake."""
         if not self.rows:
             raise DataError("it has no rows. Write it again.", source=self.name)
         by_fold = {fold(name): name for name in schema.fields}
         found: dict[str, str] = {}
-        for column in self.rows[0]:
+        for column in (column for column in self.rows[0] if column != skipped):
             name = column if column in schema.fields else by_fold.get(fold(column))
             if name is None and only is None and not _INDEX_COLUMN.fullmatch(column):
                 raise DataError(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from unischema.dataset.folder import DatasetFolder
+from unischema.dataset.folder import DatasetFolder, original_path
 from unischema.dataset.marks import key_texts
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
@@ -101,6 +101,20 @@ class ByNumber:
     def find(self, table: VersionTable) -> Matches:
         rows = np.array(self.rows, np.int64)
         return Matches(rows, table.source_numbers_of(rows))
+
+
+@dataclass(frozen=True)
+class ByPlace:
+    places: Mapping[str, tuple[int, NDArray[np.int64]]]
+    """By a part's `original_path`: the number that its first row had, and the wanted rows within the part."""
+    compared: Sequence[str] = ()
+
+    def find(self, table: VersionTable) -> Matches:
+        first, rows = self.places.get(original_path(table.manifest.parts[0].path), (0, np.zeros(0, np.int64)))
+        found = Matches(rows, table.source_numbers_of(rows), list(map(str, (rows + first).tolist())))
+        for _, own, cells in cells_around(table, rows, self.compared) if self.compared else ():
+            found.digests += row_digests(take_rows(cells[name], own) for name in self.compared)
+        return found
 
 
 @dataclass(frozen=True)

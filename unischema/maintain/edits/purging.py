@@ -36,6 +36,7 @@ from unischema.maintain.edits.targets import Condition, Keys, Sources, Target
 from unischema.maintain.edits.traces import Traces, is_file_name, mentions
 from unischema.maintain.inventory import Inventory, Role
 from unischema.maintain.versions import read_tags
+from unischema.schema.dtypes import NUMBERS
 from unischema.threads import map_in_threads
 from unischema.write.operations import Change, Overwrite, Purge
 from unischema.write.plan.moves import file_of
@@ -229,6 +230,7 @@ class Purging:
         numbers |= _numbers_of(ledger, traces.sources)
         traces.parts = [part for part in past.base.parts if part.path in chosen.removed]
         traces.parts += self._holding_too(past, {*chosen.earlier, *alike}, chosen.blind, numbers, whole)
+        traces.parts += self._column_files_holding(past)
         hidden = self._names_to_hide(past, chosen.removed)
         traces.names |= hidden
         traces.ledger = self._blocks_naming(past, hidden)
@@ -295,6 +297,19 @@ class Purging:
             if path in held or may_hold or (path in blind and UNKNOWN_SOURCE in own):
                 yield part
 
+    def _column_files_holding(self, past: _Past) -> list[Part]:
+        """All that the traced parts have ever had. Replaced files of text or bytes go too, as they aren't searched."""
+        paths = {part.path for part in (*self._traces.parts, *self._traces.lost_parts)}
+        live = {file.path for part in past.base.parts for file in part.column_files.values()}
+        found = {}
+        for version in (each for each in past.versions if each.detached):
+            may_name = {name for name in version.detached if version.schema.fields[name].type_name not in NUMBERS}
+            for part in version.parts:
+                for name, file in part.column_files.items():
+                    if part.path in paths or (self._traces.parts and name in may_name and file.path not in live):
+                        found[file.path] = file
+        return list(found.values())
+
     def _deleted_before(self, known: Marks, names: set[str]) -> set[int]:
         """The sources of rows that an earlier delete took out by these keys. Vacuum may have removed their parts."""
         hashes = set(map(key_hash, names))
@@ -333,7 +348,8 @@ class Purging:
     def _end_versions(self, base: Manifest, versions: list[Manifest]) -> None:
         traces = self._traces
         paths, blocks = {part.path for part in traces.parts}, set(traces.ledger)
-        holding = [v.version for v in versions if blocks & set(v.ledger) or any(p.path in paths for p in v.parts)]
+        held = {v.version: (f.path for p in v.parts for f in (p, *p.column_files.values())) for v in versions}
+        holding = [v.version for v in versions if blocks & set(v.ledger) or not paths.isdisjoint(held[v.version])]
         self._ended = [number for number in holding if not base.purge_that_ended(number)]
         tags = read_tags(self._folder).items()
         traces.tags = sorted(name for name, number in tags if number in holding or base.purge_that_ended(number))

@@ -86,9 +86,9 @@ class WithIdentities:
 
     def find(self, table: VersionTable) -> Matches:
         found = self.selector.find(table)
-        index = table.folder.part_indexes(table.manifest.parts)[0] if len(found.rows) else None
+        index = table.folder.column_indexes(table.manifest.parts)[0] if len(found.rows) else {}
         for group, rows, cells in cells_around(table, found.rows, self.filled):
-            stored = {name: index.columns[name].sizes[group] for name in self.main} if index else {}
+            stored = {name: index[name].sizes[group] if name in index else 0 for name in self.main}
             found.identities += self._identities(table, cells, stored, rows)
         return found
 

@@ -10,6 +10,7 @@ from unischema.dataset.ledger.reading import Ledger
 from unischema.dataset.ledger.records import HIDDEN, SourceRecord
 from unischema.dataset.marks import EDITED, Marks
 from unischema.dataset.metadata.manifest import Manifest
+from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import CorruptDatasetError, NotFoundError
 from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
@@ -54,8 +55,8 @@ def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions
             is_same = _content(old) == _content(base) and marks == old_marks + purges
             if is_same and _has_ledger(folder, base, old, kept):
                 return None
-            live = {part.path for part in base.parts}
-            retired = [part for part in old.parts if part.path not in live]
+            live = {path for part in base.parts for path in _paths(part)}
+            retired = [file for part in old.parts for file in _files(part) if file.path not in live]
             try:
                 map_in_threads(lambda part: folder.at_part(part, folder.storage.stat), retired)
             except CorruptDatasetError:
@@ -77,16 +78,28 @@ def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions
                     parts={AT_THE_END: [change.parts.get(part.path, [part])[0] for part in old.parts]},
                     ledger=new_pieces(kept),
                     marks=purges.encoded(),
+                    detached=old.detached,
+                    extensions=old.extensions,
                     logs=(old.ledger, old.marks),
                 )
 
-            return Proposal(Restore, dict.fromkeys((part.path for part in retired), Copy()), origin=old, amend=amend)
+            copies = {part.path: Copy(_paths(part) & live) for part in old.parts if not _paths(part) <= live}
+            return Proposal(Restore, copies, origin=old, amend=amend)
 
         return editor.run(propose)
 
 
 def _content(manifest: Manifest) -> object:
-    return [part.checksum for part in manifest.parts], manifest.classes, manifest.follows
+    checksums = [(part.checksum, {n: f.checksum for n, f in part.column_files.items()}) for part in manifest.parts]
+    return checksums, manifest.schema.to_json(), manifest.classes, manifest.follows
+
+
+def _files(part: Part) -> list[Part]:
+    return [part, *part.column_files.values()]
+
+
+def _paths(part: Part) -> set[str]:
+    return {file.path for file in _files(part)}
 
 
 def _purged_sources(folder: DatasetFolder, base: Manifest, old: Manifest, purges: Marks) -> list[SourceRecord]:

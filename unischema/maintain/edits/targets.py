@@ -14,6 +14,7 @@ from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import ConflictError, NotFoundError, UsageError
 from unischema.maintain.edits.key_files import KeyedRows, key_field
 from unischema.maintain.edits.matching import ByCondition, ByKey, BySource, Matches, Selector, sources_of
+from unischema.maintain.edits.row_numbers import NumberedRows
 from unischema.maintain.edits.traces import mentions
 from unischema.read.select.conditions import parse_condition
 from unischema.read.select.filters import as_filter
@@ -143,6 +144,20 @@ class Keys(Target):
 
     def names(self, version: Manifest) -> set[str]:
         return set(self._keys(version)) if version.schema.fields[self._name].type_name == "str" else set()
+
+
+class Numbered(Target):
+    def __init__(self, rows: NumberedRows) -> None:
+        self._rows = rows
+
+    def selector(self, version: Manifest) -> Selector:
+        return self._rows.selector(version)
+
+    def fields(self, version: Manifest) -> Collection[str]:
+        return ()
+
+    def marks(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> Marks:
+        return Marks([Mark("", EDITED, sources_of(found))])
 
 
 class Sources(Target):

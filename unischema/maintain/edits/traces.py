@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from unischema.dataset.folder import REJECTS, DatasetFolder
+from unischema.dataset.folder import COLUMN_SUFFIX, REJECTS, DatasetFolder
 from unischema.dataset.metadata.blocks import Block
 from unischema.dataset.metadata.parts import Part
 from unischema.errors import NotFoundError
@@ -68,6 +68,7 @@ class Traces:
     def _delete(self, part: Part) -> None:
         folder = self.folder
         index = folder.index_url(part.row_index.directory.file) if part.row_index else None
+        index = folder.index_url(part.path) if part.path.endswith(COLUMN_SUFFIX) else index
         # In the order in which parts move, so that none slips past.
         for url in filter(
             None, (folder.staged_url(part.path), folder.path(part.path), folder.retired_url(part.path), index)

@@ -1,5 +1,6 @@
 """`update`: setting values by key."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from unischema.maintain.edits.columns import declared_field, with_fields
 from unischema.maintain.edits.editor import Edited, EditOptions, Editor, Proposal, editing
 from unischema.maintain.edits.key_files import KeyedRows, has_two_readings, key_field
 from unischema.maintain.edits.matching import ByKey, Matches, find, row_digests
+from unischema.maintain.edits.row_numbers import ROW, NumberedRows, check_key
 from unischema.options import check_choice, suggest
 from unischema.read.fetch.held import take_rows
 from unischema.schema import Unischema, UnischemaField
@@ -29,8 +31,9 @@ from unischema.write.task.rewrite import PartEdit
 def update(
     url: urls.UrlLike,
     key: str,
-    table: urls.UrlLike,
+    table: urls.UrlLike | Any,
     *,
+    version: int | str | None = None,
     add: Mapping[str, Any] | None = None,
     fields: Sequence[str] | None = None,
     labels_are: str | None = None,
@@ -41,8 +44,9 @@ def update(
 
     Args:
         url: The dataset's folder.
-        key: The field that tells rows apart. The table has a column of that name.
-        table: A CSV, TSV, Parquet or JSON Lines file. Classes may stand in it by name.
+        key: The field that tells rows apart. The table has a column of that name. Or "__row__", for row numbers.
+        table: A pandas, Arrow or Spark frame; or a CSV, TSV, Parquet or JSON Lines file. It may give classes by name.
+        version: With the key "__row__", the version that the numbers are from.
         add: By name, the dtype of each column that is to become a new field. It is null in the other rows.
         fields: The only fields to set. By default every other column must be a field.
         labels_are: "names" or "ids", for classes whose names are numbers.
@@ -67,9 +71,17 @@ def update(
         check_choice(labels_are, ("names", "ids"), "labels_are")
     added = [declared_field(name, dtype) for name, dtype in (add or {}).items()]
     with editing(url, options) as editor:
-        key_field(editor.folder.resolve().schema, key)
-        rows = KeyedRows.read(table, editor.folder.storage, key, table_options or {})
-        return editor.run(_Updating(editor, key, rows, added, fields, labels_are).propose)
+        check_key(editor.folder, key, version)
+        if isinstance(table, str | os.PathLike):
+            rows = KeyedRows.read(table, editor.folder.storage, key, table_options or {})
+        elif (frame := KeyedRows.of_frame(table, table_options or {})) is None:
+            raise UsageError(
+                f"Give the values as a file or as a pandas, Arrow or Spark frame, not a {type(table).__name__}."
+            )
+        else:
+            rows = frame
+        numbered = NumberedRows(editor.folder, rows, version) if key == ROW else None
+        return editor.run(_Updating(editor, key, rows, added, fields, labels_are, numbered).propose)
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,7 @@ class _Updating:
     added: Sequence[UnischemaField]
     only: Sequence[str] | None
     labels_are: str | None
+    numbered: NumberedRows | None
 
     def propose(self, base: Manifest) -> Proposal | None:
         stored = base.schema.fields
@@ -89,10 +102,14 @@ class _Updating:
         for name in self.only or ():
             if name not in schema.fields:
                 raise UsageError(f"There is no field {name!r} to set. {suggest(name, schema.fields)}")
-        needed = [self.key, *(each.name for each in self.added)]
-        columns = self.file.columns_for(schema, None if self.only is None else [*needed, *self.only])
+        needed = [*([] if self.numbered else [self.key]), *(each.name for each in self.added)]
+        skipped = self.numbered.column if self.numbered else None
+        columns = self.file.columns_for(schema, None if self.only is None else [*needed, *self.only], skipped)
         columns |= self.file.columns_for(schema, needed)
-        keys = self.file.keys(key_field(schema, self.key), columns.pop(self.key), base.classes.get(self.key))
+        if self.numbered:
+            keys = self.numbered.keys
+        else:
+            keys = self.file.keys(key_field(schema, self.key), columns.pop(self.key), base.classes.get(self.key))
         if not columns:
             raise DataError(f"it has no column beside {self.key!r}, so there is nothing to set.", source=self.file.name)
         if self.labels_are and not any(has_two_readings(base.classes[n]) for n in columns if n in base.classes):
@@ -102,7 +119,8 @@ class _Updating:
         }
         self._check_not_purged(base, Unischema(schema.name, [schema.fields[name] for name in values]), values)
         compared = [name for name in values if name in stored]
-        found = find(self.editor, base, ByKey(self.key, frozenset(keys), compared))
+        by_key = ByKey(self.key, frozenset(keys), compared)
+        found = find(self.editor, base, self.numbered.selector(base, compared) if self.numbered else by_key)
         lines = self._lines_by_key(keys, found)
         wanted = row_digests(values[name] for name in compared)
         edits: dict[str, PartEdit] = {}
@@ -118,7 +136,7 @@ class _Updating:
                 chosen = np.ones_like(differs) if new else differs
                 edited.update(matches.sources[chosen].tolist())
                 updated += int(chosen.sum())
-                edits[part.path] = _SetValues(
+                edits[part.path] = SetValues(
                     matches.rows[chosen], {n: take_rows(v, own[chosen]) for n, v in values.items()}
                 )
         marks = Marks(Mark("", ADDED_FIELD, subject=each.name) for each in new)
@@ -153,18 +171,20 @@ class _Updating:
 
 
 @dataclass(frozen=True)
-class _SetValues(PartEdit):
+class SetValues(PartEdit):
     rows: NDArray[np.int64]
     values: Mapping[str, pa.Array]
     """One for each of `rows`."""
 
-    def cells(self, stored: Mapping[str, pa.Array], first_row: int) -> Mapping[str, pa.Array]:
-        count = len(next(iter(stored.values())))
-        start, stop = np.searchsorted(self.rows, [first_row, first_row + count]).tolist()
-        picks = np.arange(count)
-        picks[self.rows[start:stop] - first_row] = count + np.arange(stop - start)
-        return {
-            name: take_rows(pa.concat_arrays([stored.get(name, pa.nulls(count, new.type)), new[start:stop]]), picks)
-            for name, new in self.values.items()
-            if start < stop or name not in stored
-        }
+    @property
+    def sets(self) -> list[str]:
+        return list(self.values)
+
+    def cells(self, stored: Mapping[str, pa.Array], rows: range) -> Mapping[str, pa.Array]:
+        start, stop = np.searchsorted(self.rows, [rows.start, rows.stop]).tolist()
+        if stop - start in (0, len(rows)):
+            return {name: new[start:stop] for name, new in self.values.items() if start < stop}
+        picks = np.arange(len(rows))
+        picks[self.rows[start:stop] - rows.start] = len(rows) + np.arange(stop - start)
+        old = {n: stored[n] if n in stored else pa.nulls(len(rows), new.type) for n, new in self.values.items()}
+        return {n: take_rows(pa.concat_arrays([old[n], new[start:stop]]), picks) for n, new in self.values.items()}

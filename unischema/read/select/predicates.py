@@ -19,6 +19,7 @@ from unischema.schema import Unischema
 
 Mask = NDArray[np.bool_]
 _BUCKETS = 2**63 - 1
+_SURELY_SOME_ROWS = 10
 
 
 def _name(field: Any) -> str:
@@ -253,6 +254,10 @@ class in_reduce(PredicateBase):
         for predicate in self._predicates:
             check_predicate(predicate)
         self._reduce = reduce_func
+        seen: dict[tuple[str, str], tuple[float, ...]] = {}
+        for split in _required_splits(self):
+            if seen.setdefault((split._field, split._prefix), split._fractions) != split._fractions:
+                raise _nested_splits(f"Two hash splits on {split._field!r} are combined")
 
     def get_fields(self) -> set[str]:
         return {name for predicate in self._predicates for name in predicate.get_fields()}
@@ -272,6 +277,7 @@ class in_pseudorandom_split(OfOneField):
         fraction_list: Each subset's share.
         subset_index: The subset to keep.
         predicate_field: The field whose value decides, or its name.
+        seed: Splits with different seeds are independent. Give one to a split that divides a subset of another.
 
     Raises:
         UsageError: There is no such subset, or the shares add up to more than 1.
@@ -284,8 +290,12 @@ class in_pseudorandom_split(OfOneField):
         20
     """
 
-    def __init__(self, fraction_list: Sequence[float], subset_index: int, predicate_field: Any) -> None:
+    def __init__(
+        self, fraction_list: Sequence[float], subset_index: int, predicate_field: Any, seed: int | None = None
+    ) -> None:
         super().__init__(predicate_field)
+        self._fractions = tuple(fraction_list)
+        self._prefix = "" if seed is None else f"{seed}:"
         if not 0 <= subset_index < len(fraction_list):
             raise UsageError(f"subset_index is {subset_index}, but there are {len(fraction_list)} fractions.")
         if min(fraction_list) < 0 or sum(fraction_list) > 1 + 1e-9:
@@ -295,5 +305,31 @@ class in_pseudorandom_split(OfOneField):
         )
 
     def do_include(self, values: Mapping[str, Any]) -> bool:
-        digest = hashlib.md5(str(values[self._field]).encode(), usedforsecurity=False).digest()
+        digest = hashlib.md5(f"{self._prefix}{values[self._field]!s}".encode(), usedforsecurity=False).digest()
         return self._low <= int.from_bytes(digest, "big") % _BUCKETS < self._high
+
+
+def check_split_has_rows(predicate: Any, table: Table, selected: int) -> None:
+    """Stop if a hash split is empty where chance can't explain it, as when the data is a subset of another split."""
+    share = (predicate._high - predicate._low) / _BUCKETS if isinstance(predicate, in_pseudorandom_split) else 0
+    if not selected and share * table.num_rows >= _SURELY_SOME_ROWS:
+        raise _nested_splits(
+            f"The hash split on {predicate._field!r} takes none of the {table.num_rows:,} rows of {table}"
+        )
+    splits = _required_splits(predicate)
+    if not selected and len({each._field for each in splits}) < len(splits):
+        raise _nested_splits(f"Two hash splits on one field together take no row of {table}")
+
+
+def _required_splits(predicate: Any) -> list[in_pseudorandom_split]:
+    """The hash splits that a row must be in to be kept."""
+    if isinstance(predicate, in_reduce) and predicate._reduce is all:
+        return [split for each in predicate._predicates for split in _required_splits(each)]
+    return [predicate] if isinstance(predicate, in_pseudorandom_split) else []
+
+
+def _nested_splits(finding: str) -> UsageError:
+    return UsageError(
+        f"{finding}. A split of a subset of another split on the same field uses the same hashes, so it doesn't get "
+        "its share. Give the inner split a `seed`, or split by a field that has more different values."
+    )

@@ -18,7 +18,7 @@ from unischema.read.decode import batches
 from unischema.read.decode.ngram import NGram
 from unischema.read.options import SelectOptions
 from unischema.read.select.filters import Filter, as_filter
-from unischema.read.select.predicates import GroupPredicate, Mask, check_predicate, for_table
+from unischema.read.select.predicates import GroupPredicate, Mask, check_predicate, check_split_has_rows, for_table
 from unischema.schema import columns
 from unischema.threads import map_ahead
 
@@ -51,6 +51,8 @@ class Selection:
                     digest.update(self._kept.setdefault(group, np.packbits(kept)).tobytes())
                 if starts is not None:
                     digest.update(self._starts.setdefault(group, np.packbits(starts)).tobytes())
+        if options.filters is None and options.group_selector is None and ngram is None:
+            check_split_has_rows(options.predicate, table, int(self.counts.sum()))
         digest.update(self.counts.astype("<i8").tobytes())
         self.fingerprint = digest.hexdigest()
         self.weights = kept_rows * _row_weights(table)

@@ -15,6 +15,7 @@ from unischema.dataset.table import Table
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import UsageError
 from unischema.formats.parquet_table import ParquetFiles
+from unischema.read.views.joined_parts import JoinedParts
 from unischema.read.views.part_files import PartFiles
 from unischema.schema import UnischemaField
 
@@ -22,14 +23,14 @@ from unischema.schema import UnischemaField
 def arrow_dataset(table: Table, names: Sequence[str]) -> ds.Dataset:
     partitions: Sequence[Mapping[str, str | None]]
     if isinstance(table, VersionTable):
-        sizes, partitions = [part.size for part in table.manifest.parts], [p.partition for p in table.manifest.parts]
+        joined = JoinedParts(table)
+        files, partitions = PartFiles(joined, joined.sizes), [part.partition for part in table.manifest.parts]
     elif isinstance(table, ParquetFiles):
-        sizes, partitions = [info.size for info in table.infos], table.partitions
+        files, partitions = PartFiles(table, [info.size for info in table.infos]), table.partitions
     else:
         raise UsageError(
             f"to_arrow needs Parquet, but {table} holds CarbonData. Use to_spark, or copy it to a dataset."
         )
-    files = PartFiles(table, sizes)
     filesystem = pyarrow.fs.PyFileSystem(files)
     parquet = ds.ParquetFileFormat(
         ds.ParquetReadOptions(coerce_int96_timestamp_unit="us"),

@@ -12,10 +12,10 @@ import pyarrow.fs
 
 from unischema.dataset.parquet.file import Footer
 from unischema.dataset.recent import Recent
-from unischema.dataset.version_table import VersionTable
 from unischema.errors import DataError, UsageError
 from unischema.formats.parquet_table import ParquetFiles
 from unischema.read.views.exiting import scans
+from unischema.read.views.joined_parts import JoinedParts
 from unischema.read.views.nan_bounds import with_nan_bounds
 from unischema.storage import urls
 from unischema.storage.backends.base import check_unchanged
@@ -33,7 +33,7 @@ class _Chunk(NamedTuple):
 
 
 class PartFiles(pyarrow.fs.FileSystemHandler):  # type: ignore[misc]
-    def __init__(self, table: VersionTable | ParquetFiles, sizes: Sequence[int]) -> None:
+    def __init__(self, table: JoinedParts | ParquetFiles, sizes: Sequence[int]) -> None:
         self._table, self._sizes = table, [size + _PADDING for size in sizes]
         # They aren't the files' own URLs, or an engine might open those itself.
         self.paths = [f"{number}/{urls.basename(urls.redact(file.url))}" for number, file in enumerate(table.files)]
@@ -80,7 +80,7 @@ class PartFiles(pyarrow.fs.FileSystemHandler):  # type: ignore[misc]
 class _PartFile(io.RawIOBase):
     """A file's column chunks where they lie, then zeros, and then its footer. All that is read has been verified."""
 
-    def __init__(self, table: VersionTable | ParquetFiles, file: int, size: int) -> None:
+    def __init__(self, table: JoinedParts | ParquetFiles, file: int, size: int) -> None:
         self._table, self._file, self._size = table, file, size
         self._position = 0
         self._name = urls.redact(table.files[file].url)

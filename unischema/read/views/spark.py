@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
 from unischema.engines.spark_frames import frame_of
 from unischema.errors import DataError
 from unischema.options import require
 from unischema.read.decode.origins import Origins
+from unischema.read.select.picking import stored_columns
 from unischema.schema import Unischema, columns
 
 _WANTED_TASKS = 64
@@ -20,14 +22,18 @@ _LEAST_TASK_BYTES = 4 << 20
 _MOST_TASK_BYTES = 128 << 20
 
 
-def spark_frame(session: Any, table: Table, names: Sequence[str], origins: Origins) -> Any:
+def spark_frame(
+    session: Any, table: Table, names: Sequence[str], origins: Origins, chosen: NDArray[np.int64] | None
+) -> Any:
+    """`chosen` are the ascending numbers of the rows to give, or None for all."""
     types = require("pyspark.sql.types", "spark", "to_spark()")
     origins.check_recorded(table, np.flatnonzero(table.group_rows))
     schema = Unischema(table.schema.name, [*(table.schema.fields[name] for name in names), *origins.fields])
     # Every column is nullable, as when Spark reads Parquet itself.
     declared = types.StructType([types.StructField(each.name, each.dataType) for each in schema.as_spark_schema()])
     sent = pa.schema([(each.name, _spark_form(each.type)) for each in schema.as_arrow_schema()])
-    tasks = _task_groups(table)
+    bounds = [table.group_starts[[groups.start, groups.stop]].tolist() for groups in _task_groups(table)]
+    tasks = [range(*each) if chosen is None else chosen[slice(*chosen.searchsorted(each))] for each in bounds]
     read = functools.partial(_read, table, names, origins, sent, tasks)
     return frame_of(session, read, len(tasks), declared, table.files[0].url if table.version is None else table.url)
 
@@ -48,12 +54,11 @@ def _spark_form(kind: pa.DataType) -> pa.DataType:
 
 
 def _read(
-    table: Table, names: Sequence[str], origins: Origins, sent: pa.Schema, tasks: Sequence[range], task: int
+    table: Table, names: Sequence[str], origins: Origins, sent: pa.Schema, tasks: Sequence[Any], task: int
 ) -> Iterator[pa.RecordBatch]:
-    for group in filter(table.group_rows.__getitem__, tasks[task]):
+    for group, rows, found in stored_columns(table, names, tasks[task]):
         with table.naming(group):
-            found = table.read(group, names) if names else {}
-            for name, values in origins.values(table, table.rows_of(group)).items():
+            for name, values in origins.values(table, rows).items():
                 found[name] = _texts(values) if values.dtype == object else columns.from_numpy(values)
             batch = pa.RecordBatch.from_arrays([_cast(found[each.name], each) for each in sent], schema=sent)
         yield batch

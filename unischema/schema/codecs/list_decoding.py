@@ -24,9 +24,18 @@ def ragged_lists(element: Codec, field: FieldLike, column: pa.Array) -> Ragged:
             if (shapes[:, axis].repeat(lists_in_row) != lengths).any():
                 raise DataError("its lists differ in length, so it isn't an array. Read it with decode=False.")
         column = column.flatten()
-        if column.null_count:
+        if column.null_count and not (axis == len(field.shape) - 1 and holds_null_elements(field)):
             raise DataError("a list holds nulls, which an array can't. Fill them, or read with decode=False.")
     for axis, size in enumerate(field.shape):
         if size is not None and len(misfits := shapes[shapes[:, axis] != size]):
             with_shape(np.broadcast_to(0, misfits[0]), field.shape)  # raises the usual error
-    return Ragged(element.decode_column(field, column), shapes, nulls)
+    values = element.decode_column(field, column)
+    if column.null_count:
+        values = values.copy()
+        values[columns.null_mask(column)] = np.nan if values.dtype.kind == "f" else None
+    return Ragged(values, shapes, nulls)
+
+
+def holds_null_elements(field: FieldLike) -> bool:
+    """Whether its arrays have a value that can stand for a null inside a list."""
+    return field.nullable and field.array_dtype.kind in "fOM"

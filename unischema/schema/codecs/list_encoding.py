@@ -10,16 +10,21 @@ from unischema.schema import columns
 from unischema.schema.casts.results import Cast, CastFunction, Column, by_key, by_type, call_each, choose
 from unischema.schema.values import Shape, as_array, fits_shape, with_shape
 
-_NULL_ELEMENT = "a list holds nulls, and None doesn't fit in an array. Fill them in, or remove them."
+_NULL_ELEMENT = (
+    "a list holds nulls, and None doesn't fit in this field's arrays. Fill them in, or declare a nullable field of "
+    "floats, text or times, which reads them as NaN, None or NaT."
+)
 
 
-def cast_lists(column: Column, shape: Shape, kind: pa.DataType, cast_elements: CastFunction) -> Cast:
+def cast_lists(
+    column: Column, shape: Shape, kind: pa.DataType, cast_elements: CastFunction, keeps_nulls: bool = False
+) -> Cast:
     """A column of the type `kind`, from values of one type that aren't null. Each must be an array of the shape."""
 
     def nested(sizes: NDArray[np.int64], elements: Column) -> Cast:
         """`sizes` has a row's shape in each of its rows."""
         values, errors = cast_elements(elements)
-        if values.null_count:
+        if values.null_count and not keeps_nulls:
             errors = dict.fromkeys(np.flatnonzero(columns.null_mask(values)).tolist(), _NULL_ELEMENT) | errors
         counts = np.cumprod(sizes, axis=1)
         for axis in reversed(range(len(shape))):

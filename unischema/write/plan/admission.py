@@ -22,15 +22,16 @@ from unischema.dataset.metadata.manifest import Follows, Manifest
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.dataset.purges import ContentFinder, content_in, file_hash, marks_for_format_2
 from unischema.dataset.sharing import new_attempt
+from unischema.dataset.split_rules import SplitRule, split_rules
 from unischema.dataset.version_table import VersionTable
-from unischema.errors import ConflictError, DataError, SchemaError
+from unischema.errors import ConflictError, DataError
 from unischema.schema import Unischema
-from unischema.schema.stored import field_to_json
 from unischema.sources.ignored import Ignored
 from unischema.write.job import Output
 from unischema.write.operations import Overwrite
 from unischema.write.plan.baseline import Baseline
 from unischema.write.plan.intake import Intake
+from unischema.write.plan.schema_changes import schema_after_append
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,10 @@ class Admission:
     deleted_keys: Mapping[str, set[str]] = field(default_factory=dict)
     """By field, their hashes."""
     purges: Purges = Purges()
+    detached: tuple[str, ...] = ()
+    """The fields that go to column files."""
+    splits: Mapping[str, SplitRule] = field(default_factory=dict)
+    """By unfilled field, the rule that fills it."""
 
     @property
     def job_schema(self) -> Unischema:
@@ -82,34 +87,24 @@ class Admission:
 
 
 def admission_to(
-    manifest: Manifest, marks: Marks, schema: Unischema, follows: Mapping[str, Follows], folder: DatasetFolder
+    manifest: Manifest,
+    marks: Marks,
+    job: Unischema,
+    follows: Mapping[str, Follows],
+    folder: DatasetFolder,
+    output: Output,
 ) -> Admission:
     stored = manifest.schema.fields
     added = {name for name in marks.of_kind(ADDED_FIELD).subjects if name in stored and stored[name].nullable}
-    unfilled = frozenset(added - schema.fields.keys())
-    admission = Admission(manifest.schema, unfilled, deleted_keys(marks, schema))
-    _check_same_fields(replace(manifest, schema=admission.job_schema), schema, follows, folder)
-    return admission
+    schema = schema_after_append(manifest, job, follows, added, output.merge_schema, folder)
+    unfilled = frozenset(schema.fields.keys() - job.fields.keys())
+    rules = split_rules(marks, sorted(unfilled))
+    return Admission(schema, unfilled, deleted_keys(marks, job), detached=manifest.detached_in(schema), splits=rules)
 
 
 def deleted_keys(marks: Marks, schema: Unischema) -> dict[str, set[str]]:
     bars = marks.of_kind(DELETED_KEYS)
     return {name: hashes for name in bars.subjects & schema.fields.keys() if (hashes := bars.about(name).hashes)}
-
-
-def _check_same_fields(
-    manifest: Manifest, schema: Unischema, follows: Mapping[str, Follows], folder: DatasetFolder
-) -> None:
-    """All parts of a version have one Parquet schema: pandas would silently drop a column otherwise."""
-    stored, declared = ({name: field_to_json(f) for name, f in s.fields.items()} for s in (manifest.schema, schema))
-    for name in stored | declared:
-        theirs, ours = (stored.get(name), manifest.follows.get(name)), (declared.get(name), follows.get(name))
-        if theirs != ours:
-            shown = [" ".join(map(str, filter(None, each))) or "absent" for each in (theirs, ours)]
-            raise SchemaError(
-                f"An append can't change the schema: the field {name!r} is {shown[0]} in {folder}, but {shown[1]} "
-                "in the job. Correct the job, or first change the dataset with `add-column` or `drop-column`."
-            )
 
 
 def respect_edits(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from unischema.dataset.folder import DatasetFolder
 from unischema.dataset.ledger.records import HIDDEN, SourceRecord, sort_key
-from unischema.dataset.marks import Marks
+from unischema.dataset.marks import ADDED_FIELD, Mark, Marks
 from unischema.dataset.metadata.classes import ClassMap, merge_classes
 from unischema.dataset.metadata.manifest import Follows, Manifest
 from unischema.dataset.sharing import new_attempt
@@ -94,10 +94,12 @@ class Planner:
         if not (inputs or listing.sections or kept):
             raise no_samples(folder, ignored)
         follows, table = self._follows(), original_of(inputs)
+        new_fields = [name for name in self.schema.fields if kept and name not in kept.schema.fields]
+        additions = Marks(Mark(new_attempt(), ADDED_FIELD, subject=name) for name in new_fields)
         marks = Marks.of(folder, parent)
         # A dry run reads a whole DataFrame only if there is something to compare it with.
         rows = self.job.source.rows_checksum(listing, self.engine) if parent or not self.is_dry_run else None
-        options = RowOptions(self.job, self.schema, self.fingerprint, listing, kept, marks, rows)
+        options = RowOptions(self.job, self.schema, self.fingerprint, listing, kept, Marks(marks + additions), rows)
         contents = Contents(self.storage, self.engine)
         dataset = Baseline(folder, parent, marks, self.job.source, self.storage, contents, options)
         compared = None
@@ -107,7 +109,7 @@ class Planner:
         admission, intake = Admission(self.schema), original.whole() if original else Intake(inputs)
         if kept:
             baseline = replace(dataset, marks=original.without_undone(marks)) if original else dataset
-            admission = admission_to(kept, baseline.marks, self.schema, follows, folder)
+            admission = admission_to(kept, baseline.marks, self.schema, follows, folder, self.job.output)
             intake = original.appended(baseline) if original else intake_for(baseline, inputs, kept.time)
         elif parent and isinstance(operation, Create):
             self._check_same_job(folder, parent, listing)
@@ -123,7 +125,13 @@ class Planner:
             intake = replace(intake, inputs=[])
         ignored.add(*intake.ignored)
         stored, others = compared.to_take(intake.inputs) if compared else ([], intake.inputs)
-        intake = replace(intake, inputs=others)
+        intake = replace(intake, inputs=others, marks=Marks(intake.marks + (additions if stored or others else [])))
+        if kept and not (stored or others):  # a schema grows only together with new rows
+            admission = replace(admission, schema=kept.schema, detached=kept.detached)
+        if kept:
+            follows = {
+                name: link for name, link in {**kept.follows, **follows}.items() if name in admission.schema.fields
+            }
         classes = self._classes(parent, folder) if stored or others else dict(kept.classes if kept else {})
         plan = Plan(folder, parent, operation, self.fingerprint.text, admission, classes, follows, intake, ignored)
         shards = {each.id: each.files[0] for each in intake.inputs if each.files and each.is_shard}

@@ -25,6 +25,9 @@ def admit(
                 pa.nulls(len(batch), c.type) if c.name in admission.unfilled else batch[c.name] for c in arrow_schema
             ]
             batch = pa.RecordBatch.from_arrays(arrays, schema=arrow_schema)
+            for name, rule in admission.splits.items():
+                arrays[arrow_schema.get_field_index(name)] = rule.assign(batch)
+                batch = pa.RecordBatch.from_arrays(arrays, schema=arrow_schema)
         is_purged = _has_keys(batch, admission.purges.keys)
         if admission.purges.content:
             is_purged[list(admission.purges.content.in_columns(batch))] = True

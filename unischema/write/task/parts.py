@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from unischema.dataset.folder import ROW_INDEX_SUFFIX
+from unischema.dataset.folder import ROW_INDEX_SUFFIX, DatasetFolder, column_path
 from unischema.dataset.metadata.part_index import PartIndex, describe_part
 from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import RowSources
@@ -29,6 +29,7 @@ from unischema.write.task.staging import StagingArea
 
 _PAGE_BYTES = 384 << 10
 _SAMPLED_ROWS = 4096
+_COLUMN_IN_MEMORY = 8 << 20
 PART_BYTES = 512 << 20
 PART_ROW_GROUPS = 2000
 """A task that holds more goes on in further parts, which keeps files and footers a handy size."""
@@ -44,6 +45,8 @@ class PartWriter:
     schema: Unischema
     output: Output
     class_fields: Collection[str]
+    detached: Collection[str] = ()
+    """The fields that go to column files."""
 
     def write(self, rows: Iterable[NumberedRows], receipt: Receipt) -> None:
         """Write all the rows, and note the parts and their class counts in the receipt."""
@@ -61,14 +64,23 @@ class PartWriter:
         for first in groups:
             serial = f"{receipt.attempt}{len(receipt.parts):04x}"
             path = f"part-{self.staging.id}-{receipt.number:05d}-{serial}.parquet"
-            part, index = self.write_part(path, first, _rest_of_part(first, groups))
+            staged = self.write_part(path, first, _rest_of_part(first, groups))
             # The last batch may reach into the next part.
-            sources, written = RowSources.joined(unwritten), sum(part.rows)
+            sources, written = RowSources.joined(unwritten), sum(staged.part.rows)
             unwritten[:] = [sources.slice(written, sources.rows)]
-            receipt.parts.append(StagedPart(part, index.to_bytes(), sources.slice(0, written).to_bytes()))
+            receipt.parts.append(replace(staged, sources=sources.slice(0, written).to_bytes()))
         receipt.class_counts = {name: dict(counter) for name, counter in counts.items()}
 
-    def write_part(self, path: str, first: pa.Table, rest: Iterator[pa.Table]) -> tuple[Part, PartIndex]:
+    def write_part(self, path: str, first: pa.Table, rest: Iterator[pa.Table]) -> StagedPart:
+        """The part with its column files, as yet without its sources."""
+        kept = [name for name in self.schema.fields if name not in self.detached]
+        own = replace(self, schema=Unischema(self.schema.name, [self.schema.fields[name] for name in kept]))
+        with ColumnWriters(self.staging.folder, self.schema, self.detached, path) as writers:
+            groups = (writers.write(group).select(kept) for group in itertools.chain([first], rest))
+            part, index = own._write_file(path, next(groups), groups)
+            return writers.finish(StagedPart(part, index.to_bytes(), b""))
+
+    def _write_file(self, path: str, first: pa.Table, rest: Iterator[pa.Table]) -> tuple[Part, PartIndex]:
         storage, url = self.staging.folder.storage, self.staging.folder.staged_url(path)
         assert url is not None
         groups, row_index = itertools.chain([first], rest), RowIndexBuilder(self.schema, first)
@@ -114,6 +126,45 @@ class PartWriter:
             writer.is_open = False
             raise
         writer.close()
+
+
+class ColumnWriters(contextlib.ExitStack):
+    """Writes a column file for each of some fields. A field that has only nulls gets no file."""
+
+    def __init__(self, folder: DatasetFolder, schema: Unischema, names: Collection[str], part_path: str) -> None:
+        super().__init__()
+        self._folder, self._part_path = folder, part_path
+        self._schemas = {name: Unischema(schema.name, [schema.fields[name]]) for name in names}
+        self._open: dict[str, tuple[BinaryIO, pq.ParquetWriter]] = {}
+        self._filled: set[str] = set()
+
+    def write(self, group: pa.Table) -> pa.Table:
+        """Take the fields' columns from a row group, and return the group."""
+        for name, schema in self._schemas.items():
+            column = group.select([name])
+            with _local_faults():
+                if name not in self._open:
+                    spool: Any = self.enter_context(tempfile.SpooledTemporaryFile(_COLUMN_IN_MEMORY))  # noqa: SIM115
+                    options = _parquet_options(schema, RowIndexBuilder(schema, column[:0]), column)
+                    writer = pq.ParquetWriter(pa.PythonFile(spool, "w"), schema.as_arrow_schema(), **options)
+                    self._open[name] = spool, self.enter_context(writer)
+                self._open[name][1].write_table(column, len(column))
+            self._filled.update([name] if group[name].null_count < len(group) else [])
+        return group
+
+    def finish(self, staged: StagedPart) -> StagedPart:
+        """Store the files, and put them in place of the part's earlier files for these fields."""
+        files = {name: file for name, file in staged.part.column_files.items() if name not in self._schemas}
+        indexes = {}
+        for number, name in enumerate(sorted(self._filled)):
+            spool, writer = self._open[name]
+            writer.close()
+            files[name], index = describe_part(spool, column_path(self._part_path, number))
+            indexes[name] = index.to_bytes()
+            spool.seek(0)
+            with self._folder.storage.create(self._folder.index_url(files[name].path)) as file:
+                shutil.copyfileobj(spool, file, 8 << 20)
+        return replace(staged, part=replace(staged.part, column_files=files), column_indexes=indexes)
 
 
 def count_classes(field: UnischemaField, column: pa.Array) -> dict[str, int]:

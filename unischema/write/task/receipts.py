@@ -7,7 +7,7 @@ import dataclasses
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,22 +26,37 @@ class StagedPart:
 
     part: Part
     index: bytes
+    """Empty if the part itself is committed already, and only column files are new."""
     sources: bytes
+    column_indexes: Mapping[str, bytes] = field(default_factory=dict)
+    """By field, for the new column files."""
+
+    @property
+    def new_files(self) -> list[Part]:
+        return [*([self.part] if self.index else []), *(self.part.column_files[n] for n in self.column_indexes)]
 
     def to_json(self) -> list[Any]:
-        return [self.part.to_json(), self.index.decode(), base64.b64encode(self.sources).decode()]
+        columns = {name: index.decode() for name, index in self.column_indexes.items()}
+        return [self.part.to_json(), self.index.decode(), base64.b64encode(self.sources).decode(), columns]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> StagedPart:
-        part, index, sources = stored
-        return cls(Part.from_json(part), index.encode(), base64.b64decode(sources))
+        part, index, sources, *rest = stored
+        columns = {name: text.encode() for each in rest for name, text in each.items()}
+        return cls(Part.from_json(part), index.encode(), base64.b64decode(sources), columns)
 
 
 def store_metadata(staged: Sequence[StagedPart], file: NewIndexFile) -> list[Part]:
     """The parts, naming their blocks. The indexes lie together, as a reader fetches many in one range."""
-    indexed = [dataclasses.replace(each.part, index=file.add(each.index)) for each in staged]
+
+    def indexed(each: StagedPart) -> Part:
+        index, files = file.add(each.index) if each.index else each.part.index, dict(each.part.column_files)
+        files |= {n: dataclasses.replace(files[n], index=file.add(data)) for n, data in each.column_indexes.items()}
+        return dataclasses.replace(each.part, index=index, column_files=files)
+
     return [
-        dataclasses.replace(part, sources=file.add(each.sources)) for part, each in zip(indexed, staged, strict=True)
+        dataclasses.replace(part, sources=file.add(each.sources)) if each.index else part
+        for part, each in zip(list(map(indexed, staged)), staged, strict=True)
     ]
 
 

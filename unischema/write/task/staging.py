@@ -105,12 +105,13 @@ class StagingArea:
         parts = [each.part for each in receipt.parts]
         files = [(urls.basename(self.folder.staged_url(part.path) or ""), part.size) for part in parts]
         indexes = [self.folder.index_url(part.row_index.directory.file) for part in parts if part.row_index]
+        indexes += [self.folder.index_url(file.path) for part in parts for file in part.column_files.values()]
         staged = all(sizes.get(name) == size for name, size in files + receipt.spills)
         return staged and all(map(self.folder.storage.exists, indexes))
 
     def _part_files(self, receipts: Sequence[Receipt]) -> Iterator[str]:
-        for part in (each.part for receipt in receipts for each in receipt.parts):
-            yield self.folder.staged_url(part.path) or ""
+        for part in (each for receipt in receipts for staged in receipt.parts for each in staged.new_files):
+            yield self.folder.staged_url(part.path) or self.folder.index_url(part.path)
             if part.row_index:
                 yield self.folder.index_url(part.row_index.directory.file)
 

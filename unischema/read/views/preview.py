@@ -1,32 +1,27 @@
 """A contact sheet: some of a dataset's rows as a person would want to check them."""
 
-import io
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image
 
 from unischema.dataset.table import Table
 from unischema.errors import UsageError
-from unischema.formats.opening import open_table
-from unischema.maintain import tiles
 from unischema.options import check_choice, check_count
-from unischema.read.options import DecodeOptions
-from unischema.read.random_access import Dataset
-from unischema.read.select.picking import pick_rows
-from unischema.schema import UnischemaField
+from unischema.read.select.picking import stored_columns
+from unischema.read.views import tiles
+from unischema.schema import UnischemaField, columns
 from unischema.schema.dtypes import NUMBERS
 from unischema.schema.images.colors import channels_of
 from unischema.schema.images.geometry import BOX_FORMATS
-from unischema.storage import Storage, urls
 
-_FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
 _MAX_SHEET_PIXELS = 100_000_000
 _MAX_CAPTIONS = 3
-_USUAL_ROWS = 24
 
 
 @dataclass(frozen=True)
@@ -45,55 +40,64 @@ class _Roles:
         return [self.image, *self.masks, *self.boxes, *self.captions, *self.instances, *self.keypoints]
 
 
-def preview(
-    url: urls.UrlLike,
-    output: urls.UrlLike,
-    *,
-    rows: int | None = None,
-    seed: int = 0,
-    field: str | None = None,
-    tile: int = 200,
-    where: str | None = None,
-    row_numbers: Sequence[int] = (),
-    version: int | str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> list[int]:
-    """Draw a random sample of rows into a PNG or JPEG file, and return their numbers.
+Fetch = Callable[[int, Sequence[str]], Mapping[str, Any]]
+"""Gives some fields of a row, decoded."""
 
-    `where` draws from those that meet a condition. `row_numbers` draws those rows, in the order given.
-    """
-    rows = (len(row_numbers) or _USUAL_ROWS) if rows is None else rows
-    check_count(rows, "rows")
-    check_count(seed, "seed", 0)
-    check_count(tile, "tile", 32)
-    target = urls.normalize(output)
-    file_format = _FORMATS.get(target.rpartition(".")[2].lower())
-    if file_format is None:
-        raise UsageError(f"The sheet's name must end in .png or .jpg, which {urls.redact(target)} doesn't.")
-    storage = Storage(storage_options)
-    table = open_table(url, storage, version)
-    roles = _roles(table, field)
-    picked = pick_rows(table, where, row_numbers)
-    count = min(rows, table.num_rows if picked is None else len(picked))
+
+@dataclass(frozen=True)
+class SheetOptions:
+    rows: int = 24
+    seed: int = 0
+    field: str | None = None
+    tile: int = 200
+    sort: str | None = None
+    show: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("rows", 1), ("seed", 0), ("tile", 32)):
+            check_count(getattr(self, name), name, least)
+
+
+def contact_sheet(
+    table: Table, fetch: Fetch, among: NDArray[np.int64] | None, options: SheetOptions, in_order: bool = False
+) -> tuple[Image.Image, list[int]]:
+    """A picture of some of the rows `among`, and their numbers. By default they are a random sample."""
+    roles, tile = _roles(table, options.field), options.tile
+    if options.show is not None:
+        shown = [options.show] if isinstance(options.show, str) else list(options.show)
+        for name in shown:
+            check_choice(name, table.schema.fields, "A field to show")
+        roles = replace(roles, captions=shown)
+    count = min(options.rows, table.num_rows if among is None else len(among))
     if not count:
-        raise UsageError(f"{table} has no rows to draw{f' where {where}' if where else ''}.")
+        raise UsageError(f"{table} has no rows to draw{'' if among is None else ' that meet the condition'}.")
     if count * tile * tile > _MAX_SHEET_PIXELS:
         raise UsageError(f"A sheet of {count:,} tiles of {tile:,} pixels is too large. Ask for fewer or smaller.")
-    if picked is not None and row_numbers:
-        chosen: list[int] = picked[:count].tolist()
+    if options.sort:
+        name = options.sort if options.sort in table.schema.fields else options.sort.removeprefix("-")
+        chosen = _first_by(table, name, name != options.sort, among, count)
+        roles = replace(roles, captions=list(dict.fromkeys([name, *roles.captions])))
+    elif among is not None and in_order:
+        chosen = among[:count].tolist()
     else:
-        among = table.num_rows if picked is None else picked
-        chosen = sorted(np.random.default_rng(seed).choice(among, count, replace=False).tolist())
-    dataset = Dataset(table, DecodeOptions(roles.names, True, None))
+        draw = np.random.default_rng(options.seed).choice
+        chosen = sorted(draw(table.num_rows if among is None else among, count, replace=False).tolist())
     # One row at a time, so that only one full-size image is ever held.
-    drawn = [
-        _tile(number, dict(zip(dataset.schema.fields, dataset[number], strict=True)), roles, table, tile)
-        for number in chosen
-    ]
-    content = io.BytesIO()
-    tiles.sheet(drawn, math.ceil(math.sqrt(1.5 * count))).save(content, file_format, quality=90)
-    storage.write(target, content.getvalue())
-    return chosen
+    drawn = [_tile(number, fetch(number, roles.names), roles, table, tile) for number in chosen]
+    return tiles.sheet(drawn, math.ceil(math.sqrt(1.5 * count))), chosen
+
+
+def _first_by(table: Table, name: str, descending: bool, among: NDArray[np.int64] | None, count: int) -> list[int]:
+    """Nulls and NaNs come last, in either direction."""
+    import pyarrow.compute as pc
+
+    check_choice(
+        name, [n for n, each in table.schema.fields.items() if each.stored_codec.is_scalar], "The field to sort by"
+    )
+    rows = np.arange(table.num_rows) if among is None else np.unique(among)
+    values = pa.chunked_array([cells[name] for _, _, cells in stored_columns(table, [name], rows)])
+    order = pc.array_sort_indices(columns.one_chunk(values), order="descending" if descending else "ascending")
+    return list(rows[columns.to_numpy(order[:count])].tolist())
 
 
 def _is_drawable(field: UnischemaField) -> bool:
