@@ -1,9 +1,12 @@
+import json
 import os
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from unischema.cli.main import main
 
 # No cloud client may look for credentials beyond this machine.
 os.environ.update(
@@ -81,3 +84,17 @@ def pytest_collection_modifyitems(items):
     if metadata.version("pyspark").startswith("3."):
         for item in items:
             item.add_marker(pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning"))
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and gives what it printed: parsed after --json, and the error if it is to fail."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        code = main([str(each) for each in arguments])
+        printed = capsys.readouterr()
+        assert bool(code) == fails, printed.err
+        return printed.err if fails else json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return run

@@ -84,6 +84,6 @@ def test_every_public_function_states_its_arguments_and_has_an_example():
 
 def test_the_reference_shows_a_call_as_its_docstring_has_it():
     section = api.page().partition("### `open_dataset`")[2].partition("\n### ")[0]
-    assert "open_dataset(url, version=None, *, schema_fields=None, decode=True," in section
+    assert "open_dataset(url, version=None, *, schema_fields=None, filters=None," in section
     assert "\n- `version`: A version's number or tag. By default the latest.\n" in section
     assert "```pycon\n>>> from unischema import open_dataset\n" in section

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from unischema.read import WeightedSamplingReader as WeightedSamplingReader
     from unischema.read import make_reader as make_reader
     from unischema.read import open_dataset as open_dataset
+    from unischema.read.decode.clip import Clip as Clip
     from unischema.read.decode.image_size import RandomResizedCrop as RandomResizedCrop
     from unischema.read.decode.image_size import Resize as Resize
     from unischema.refs import FileRef as FileRef
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from unischema.schema import UnischemaField as UnischemaField
 
 _EXPORTS = {
+    "Clip": "unischema.read.decode.clip",
     "FileRef": "unischema.refs",
     "IOTensor": "unischema.iotensor",
     "NGram": "unischema.read",

@@ -13,6 +13,7 @@ import tarfile
 from dataclasses import dataclass, field
 
 import duckdb
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -38,6 +39,8 @@ class Version:
     """The sources whose rows were updated, or deleted by a condition."""
     in_ledger: set = field(default_factory=set)
     has_size: bool = False
+    size_is_in_parts: bool = False
+    """Otherwise it lies in column files, which DuckDB must not see."""
 
 
 def source_of(row):
@@ -230,7 +233,31 @@ class World:
         else:
             maintain.add_column(self.url, "size", "int64", lambda batch: [blob[0] for blob in batch.blob], **LOCAL)
             self.now.rows = [row | {"size": row["blob"][0]} for row in self.now.rows]
-        self.now.has_size = not self.now.has_size
+        self.now.has_size, self.now.size_is_in_parts = not self.now.has_size, False
+
+    def set_size(self):
+        """From a frame, which adds the field if it isn't there."""
+        chosen = self.draw.sample(self.now.rows, min(2, len(self.now.rows)))
+        self.now.rows[:] = [row if self.now.has_size else {**row, "size": None} for row in self.now.rows]
+        sizes = {row["key"]: (row.get("size") or 0) + 300 for row in chosen}
+        for row in (row for row in self.now.rows if row["key"] in sizes):
+            row["size"] = sizes[row["key"]]
+        frame = pa.table({"key": list(sizes), "size": list(sizes.values())})
+        maintain.update(self.url, "key", frame, add={"size": "int64"}, **LOCAL)
+        self.now.has_size = True
+
+    def merge(self):
+        """A job brings one row with that field, and the row is then deleted."""
+        name = self.new_name("merged")
+        row = {"key": name, "label": 0, "blob": blob_of(name), "size": 1}
+        schema = {"fields": SCHEMA["fields"] | {"size": "int32" if self.now.has_size else "int64"}}
+        materialize([row], schema, self.url, mode="append", merge_schema=True, **LOCAL)
+        self.now.rows = [{"size": None} | each for each in self.now.rows]
+        self.now.rows = [{key: each[key] for key in row} for each in self.now.rows] + [row]
+        self.now.has_size = True
+        assert rows_in(self.url) == self.now.rows
+        maintain.delete(self.url, key="key", keys=[name], **LOCAL)
+        self.now.barred.add(self.now.rows.pop()["key"])
 
     def restore(self):
         number = self.draw.choice(sorted(self.versions))
@@ -241,6 +268,7 @@ class World:
     def compact(self):
         shuffle = ["--shuffle-seed", "1"] * self.draw.randint(0, 1)
         assert main(["compact", str(self.url), *shuffle, "--engine", "local", "--workers", "1"]) == 0
+        self.now.size_is_in_parts = self.now.has_size
         if shuffle:
             order = [row["key"] for row in rows_in(self.url)]
             self.now.rows.sort(key=lambda row: order.index(row["key"]))
@@ -250,7 +278,7 @@ class World:
             self.versions.pop(number, None)
 
     def follow(self):
-        """The copy leaves out the field that comes and goes, as an append can't change its schema."""
+        """The copy leaves out the field that comes and goes."""
         fields = SCHEMA["fields"]
         source = DatasetSource(self.url, on_changed="replace", on_missing="delete")
         materialize(source, SCHEMA, self.root / "copy", mode="append", **LOCAL)
@@ -262,13 +290,14 @@ class World:
         self.versions[maintain.history(self.url)[-1].version] = copy.deepcopy(self.now)
         assert rows_in(self.url) == self.now.rows
         seen = duckdb.sql(f"select * from '{self.url}/**/*.parquet' order by key").fetchall()
-        assert seen == sorted(tuple(row.values()) for row in self.now.rows)
+        assert seen == sorted(tuple(row.values())[: 3 + self.now.size_is_in_parts] for row in self.now.rows)
         assert files_holding(self.url, *self.needles) == []
 
 
 STEPS = [
     *["backfill", "move", "purge"] * 3,
     *["update", "delete", "restore", "follow"] * 2,
+    *["column", "set_size", "merge"],
     *["compact", "column", "vacuum", "overwrite", "recompress", "change_option"],
 ]
 SEEDS = range(int(os.environ.get("UNISCHEMA_SEEDS", "12")))

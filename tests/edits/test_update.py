@@ -155,6 +155,8 @@ def test_a_joined_column_is_null_elsewhere_and_appends_go_on(notes):
         assert update(notes, "key,score\nkey-02-1,0.5\n", add={"score": "float32"}).status == status
     rows = notes.rows + nightly(notes.folder, notes.url, [3])
     assert rows_in(notes.url) == [row | {"score": 0.5 if row["key"] == "key-02-1" else None} for row in rows]
+    assert "score" not in pd.read_parquet(notes.url)
+    assert main(["compact", str(notes.url), *CLI]) == 0
     assert pd.read_parquet(notes.url).score.count() == 1
 
 
@@ -230,7 +232,7 @@ def test_a_change_of_columns_that_was_killed_after_its_commit_is_finished_by_a_r
         edit()
     result = edit()
     assert (result.status, result.version) == ("unchanged", 4)
-    expected = {"add-column": ["key", "label", "blob", "ends"], "drop-column": ["key", "blob"]}[command]
+    expected = {"add-column": ["key", "label", "blob"], "drop-column": ["key", "blob"]}[command]
     assert list(pd.read_parquet(notes.url).columns) == expected
 
 

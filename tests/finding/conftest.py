@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from pathlib import Path
@@ -7,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.notes import nightly
-from unischema.cli.main import main
 
 
 @pytest.fixture(autouse=True)
@@ -26,17 +24,3 @@ def notes(tmp_path):
 @pytest.fixture
 def format_1(tmp_path):
     return shutil.copytree(Path(__file__).parents[1] / "dataset" / "frozen" / "format-1", tmp_path / "format-1")
-
-
-@pytest.fixture
-def run(capsys):
-    """Runs a command, and gives what it printed: parsed after --json, and the error if it is to fail."""
-
-    def run(*arguments, fails=False):
-        capsys.readouterr()
-        code = main([str(each) for each in arguments])
-        printed = capsys.readouterr()
-        assert bool(code) == fails, printed.err
-        return printed.err if fails else json.loads(printed.out) if "--json" in arguments else printed.out
-
-    return run

@@ -168,4 +168,4 @@ def test_preview_draws_the_rows_asked_for(tmp_path, run):
     assert run(*draw, "--row", 35, "--row", 9)["rows"] == [35, 9]
     with Image.open(tmp_path / "sheet.png") as sheet:
         assert [sheet.getpixel((x, 20))[0] for x in (20, 60)] == [35, 9]
-    assert "no rows to draw where n > 99" in run(*draw, "--where", "n > 99", fails=True)
+    assert "no rows to draw that meet the condition" in run(*draw, "--where", "n > 99", fails=True)

@@ -161,7 +161,7 @@ WAYS = {
     "drop-column": lambda url: maintain.drop_column(url, "id", **LOCAL),
     "restore": restore,
 }
-NOT_READ = {("preview", "vector"), ("preview", "footer"), ("diff", "image")}
+NOT_READ = {("preview", "vector"), ("preview", "footer"), ("diff", "image"), ("update", "image"), ("update", "vector")}
 """What a way doesn't fetch from the part, as it has no need of it or takes it from the row index."""
 
 

@@ -52,10 +52,10 @@ def test_fixed_lists_structs_and_what_cannot_be_read(tmp_path):
         "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.int32(), 2)),
         "image": [{"bytes": b"x", "size": {"w": 3}}, None],
         "a.b": [1, 2],
-        "tags": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
+        "tags": pa.array([1, 2], pa.time32("s")),
     }
     path = write(tmp_path / "a.parquet", **columns)
-    with pytest.warns(UserWarning, match=r"left out: tags \(map"):
+    with pytest.warns(UserWarning, match=r"left out: tags \(time"):
         batch = next(make_reader(path, shuffle=False))
     assert {name: column.tolist() for name, column in batch._asdict().items()} == {
         "pair": [[1, 2], [3, 4]],

@@ -8,7 +8,6 @@ from tests.support.datasets import RowsSource
 from tests.support.images import image_field
 from unischema import RandomResizedCrop, Resize, make_reader, materialize, open_dataset
 from unischema.errors import DataError, UsageError
-from unischema.maintain.preview import preview
 from unischema.sources import DatasetSource
 
 SCHEMA = {
@@ -142,7 +141,7 @@ def test_preview_draws_instances_and_keypoints(tmp_path):
     url = write(
         tmp_path / "set", [row], {name: FIELDS[name] for name in names[1:]}, {name: SCHEMA[name] for name in names}
     )
-    preview(url, tmp_path / "sheet.png", tile=80)
+    open_dataset(url).preview(tile=80).save(tmp_path / "sheet.png")
     with Image.open(tmp_path / "sheet.png") as sheet:
         drawn = np.array(sheet)[26:66, 6:86]
     assert drawn[10, 40].any() and (drawn[20, 10] != drawn[30, 70]).any()

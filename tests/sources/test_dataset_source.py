@@ -136,7 +136,7 @@ def test_plain_partitioned_parquet(tmp_path):
 
 
 def test_a_column_that_no_field_can_hold_isnt_dropped_unasked(tmp_path):
-    pq.write_table(pa.table({"n": [1], "parts": [[{"x": 1}]]}), tmp_path / "in.parquet")
+    pq.write_table(pa.table({"n": [1], "parts": pa.array([1], pa.time32("s"))}), tmp_path / "in.parquet")
     with pytest.raises(UsageError, match="'parts'"):
         convert(DatasetSource(tmp_path / "in.parquet"), None, tmp_path / "out")
     assert convert(DatasetSource(tmp_path / "in.parquet"), schema_of(n="int8"), tmp_path / "out").rows == [(1,)]

@@ -116,7 +116,7 @@ def test_append_refuses_a_changed_source_or_schema_before_any_work(tmp_path):
     with pytest.raises(ConflictError, match="cat changed.*on_changed"):
         run(tmp_path, {"cat": [1, 2], "dog": [3]}, mode="append")
     wider = Unischema("S", [*SCHEMA.fields.values(), UnischemaField("extra", int, nullable=True)])
-    with pytest.raises(SchemaError, match="'extra' is absent.*`add-column`"):
+    with pytest.raises(SchemaError, match="'extra' is absent.*\n.*`merge_schema: true`"):
         run(tmp_path, {"dog": [3]}, wider, mode="append")
     assert snapshot(tmp_path) == before
     run(tmp_path, {"cat": [1, 2], "dog": [3]}, mode="append", source_options={"on_changed": "skip"})

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from unischema.errors import DataError, UsageError
 from unischema.options import check_choice, check_count, check_keys
-from unischema.read.decode.batches import null_rows
+from unischema.read.decode.batches import for_user, null_rows
 from unischema.read.nulls import null_message, takes_nan
+from unischema.read.options import check_flags
 from unischema.read.stream import Stream
 from unischema.schema import UnischemaField
 from unischema.schema.columns import aligned_empty
@@ -39,6 +40,7 @@ class PlainField:
     """The field's shape, with the sizes that `pad_to` fixes."""
     dtype: np.dtype[Any]
     """The dtype of the arrays made here."""
+    truncates: bool = False
 
     def dense(self, batch: Batch) -> Array:
         """The batch of a field with a fixed shape."""
@@ -67,6 +69,8 @@ class PlainField:
         return Ragged(values, np.array([cell.shape for cell in cells], np.int64))
 
     def padded(self, batch: Batch) -> Array:
+        if self.truncates:
+            batch = self._truncated(batch)
         if isinstance(batch, Ragged) and batch.values.size < _LARGE_ROW * len(batch):
             padded, sizes = self._blank(batch.shapes), batch.shapes.T.astype(np.int32)
             places: Sequence[Array] = np.indices(padded.shape, np.int32, sparse=True)
@@ -79,6 +83,16 @@ class PlainField:
             padded[row][tuple(map(slice, cell.shape))] = cell
         return padded
 
+    def _truncated(self, batch: Batch) -> Batch:
+        if isinstance(batch, Ragged) and batch.shapes.shape[1] == 1:
+            lengths = np.minimum(batch.shapes[:, 0], self.padded_shape[0] or batch.shapes.max())
+            places = np.repeat(batch.offsets[:-1] - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+            return replace(batch, values=batch.values[places], shapes=lengths[:, None])
+        rows, window = for_user(batch).copy(), tuple(map(slice, self.padded_shape))
+        for row in np.flatnonzero(~null_rows(rows)).tolist():
+            rows[row] = rows[row][window]
+        return rows
+
     def _blank(self, shapes: NDArray[np.int64]) -> Array:
         """A batch of nothing but padding, with room for rows of these shapes."""
         largest = shapes.max(axis=0).tolist()
@@ -86,7 +100,7 @@ class PlainField:
         if any(size > room for size, room in zip(largest, shape, strict=True)):
             raise DataError(
                 f"a batch needs the shape {tuple(largest)}, but pad_to allows {tuple(shape)}. "
-                "Raise it, or cut such rows short in a TransformSpec.",
+                "Raise it, or pass truncate=True to cut such rows short.",
                 field=self.field.name,
             )
         padded = aligned_empty((len(shapes), *shape), self.dtype)
@@ -112,12 +126,13 @@ class PlainField:
 
 @dataclass(frozen=True)
 class TensorOptions:
-    """The keywords that all adapters take. The last three are each a mapping by field name, or one value."""
+    """The keywords that all adapters take. A fill, a padding or a size is one value, or a mapping by field name."""
 
     variable_shapes: str
     null_fill: Any = None
     pad_value: Any = None
     pad_to: Any = None
+    truncate: bool = False
 
     def check(self, reader: Stream, unpadded: str, *, yields_batches: bool) -> None:
         """`unpadded` is the framework's other choice for `variable_shapes`."""
@@ -128,6 +143,9 @@ class TensorOptions:
                 raise UsageError(f"{option} applies only with variable_shapes='padded'. Add that, or remove it.")
             if isinstance(given, Mapping):
                 check_keys(given, dict.fromkeys(field.name for field in reader.fields), option)
+        check_flags(truncate=self.truncate)
+        if self.truncate and self.pad_to is None:
+            raise UsageError("truncate cuts rows to the size that pad_to gives. Add that, or remove it.")
         if self.variable_shapes == "padded" and not yields_batches:
             raise UsageError("Only batches can be padded. Give the reader a batch_size, with is_batch=True.")
 
@@ -140,6 +158,7 @@ class TensorOptions:
             _padding_for(field, self.pad_value),
             _padded_shape(field, self.pad_to),
             np.dtype(np.int64 if decoded.kind == "M" else wider.get(decoded.name, decoded)),
+            self.truncate,
         )
 
 

@@ -33,6 +33,8 @@ def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
         f"{facts['rows']:,} rows, {human_bytes(facts['bytes'])}; "
         f"parts: {facts['parts']:,}, row groups: {facts['row_groups']:,}"
     )
+    for name, hours in facts["hours"].items():
+        print(f"{hours:,.{2 if hours >= 1 else 4}f} hours of {printable(name)}")
     print(f"\nSchema {printable(facts['schema']['name'])}")
     print_table([_field_row(field) for field in facts["schema"]["fields"]], "  ")
     if known := {name: each for name, each in facts["statistics"].items() if each["nulls"] is not None}:
@@ -48,10 +50,12 @@ def info(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
 
 
 def _facts(url: str, version: str | None) -> dict[str, Any]:
+    from unischema.dataset.media_cells import total_seconds
     from unischema.read.views.summary import class_counts, column_statistics
 
     storage = Storage()
     table = open_table(url, storage, version=version)
+    media = [name for name, each in table.schema.fields.items() if each.stored_codec.file_format in ("audio", "video")]
     facts = {
         "url": urls.redact(table.url),
         "version": table.version,
@@ -61,6 +65,7 @@ def _facts(url: str, version: str | None) -> dict[str, Any]:
         "row_groups": len(table.group_rows),
         "schema": table.schema.to_json(),
         "classes": class_counts(table),
+        "hours": {name: total_seconds(table, name) / 3600 for name in media},
         "statistics": {
             name: {key: _plain(value) for key, value in each.items()} for name, each in column_statistics(table).items()
         },

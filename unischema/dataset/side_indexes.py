@@ -35,7 +35,7 @@ class SideIndexReader:
         self._least_request = _LEAST_REMOTE_REQUEST if remote else 1
         self._bounds: Recent[NDArray[np.uint32] | None] = Recent(_KEPT_BYTES)
 
-    def read(self, file: int, name: str, rows: NDArray[np.int64]) -> pa.Array:
+    def read(self, file: int, name: str, rows: NDArray[np.int64], at_any_cost: bool) -> pa.Array:
         """The side index of each of some ascending rows of a part."""
         part, found = self._parts[file], [b""] * len(rows)
         index = next((each for each in part.side_indexes if each.column == name), None)
@@ -43,7 +43,8 @@ class SideIndexReader:
             starts, ends = bounds[rows].tolist(), bounds[rows + 1].tolist()
             for run in _runs(starts, ends):
                 first = starts[run[0]]
-                data = self._fetch(index, first, ends[run[-1]])
+                is_worthwhile = ends[run[-1]] - first >= (1 if at_any_cost else self._least_request)
+                data = self._fetch(index, first, ends[run[-1]]) if is_worthwhile else b""
                 found[run.start : run.stop] = [data[starts[at] - first : ends[at] - first] for at in run]
         return columns.binary_from_cells(found, pa.binary())
 
@@ -66,8 +67,6 @@ class SideIndexReader:
             return None, 0
 
     def _fetch(self, index: SideIndex, start: int, end: int) -> bytes:
-        if end - start < self._least_request:
-            return b""
         url, offset = self._folder.index_url(index.points.file), index.points.offset
         try:
             return self._folder.storage.read(url, offset + start, offset + end)

@@ -18,6 +18,7 @@ from unischema.dataset.parquet.targets import Target
 from unischema.dataset.row_index import IndexPage
 from unischema.errors import DataError
 from unischema.schema import Unischema
+from unischema.schema.columns import binary_cells
 from unischema.storage import Storage, urls
 
 
@@ -105,9 +106,19 @@ class Table(ABC):
         """A page of a file's row index, if it has a sound one."""
         return None
 
-    def side_indexes(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
-        """The stored side index of each of some ascending rows, for a field of `side_indexed`. Some may be empty."""
+    def side_indexes(self, name: str, rows: NDArray[np.int64], at_any_cost: bool = False) -> pa.Array:
+        """The stored side index of each of some ascending rows, for a field of `side_indexed`.
+
+        Some may be empty. So are those that a request to a store isn't worth, unless they are wanted `at_any_cost`.
+        """
         raise KeyError(name)
+
+    def remember_side_indexes(self, group: int, name: str, cells: pa.Array) -> None:
+        """For a row group's cells that are about to be copied, so that their codec needn't index them again."""
+        indexes = binary_cells(self.side_indexes(name, self.rows_of(group), at_any_cost=True))
+        for cell, index in zip(binary_cells(cells), indexes, strict=True):
+            if cell and index:
+                self.schema.fields[name].stored_codec.remember_side_index(cell, index)
 
     def read_bytes(self, file: int, start: int, end: int) -> bytes:
         return self.storage.read(self.files[file].url, start, end)

@@ -88,9 +88,9 @@ class VersionTable(Table):
             found[name] = self._column_files.read(part, group, field, self.read_range, self.footer_of)
         return {name: found[name] for name in names if name in found}
 
-    def side_indexes(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
+    def side_indexes(self, name: str, rows: NDArray[np.int64], at_any_cost: bool = False) -> pa.Array:
         in_files = by_range(self.file_starts, rows)
-        return pa.concat_arrays([self._side_indexes.read(file, name, some) for file, some in in_files])
+        return pa.concat_arrays([self._side_indexes.read(file, name, some, at_any_cost) for file, some in in_files])
 
     def statistics(self, names: Sequence[str]) -> Iterator[Mapping[str, Statistics]]:
         fields = [self.schema.fields[name] for name in names]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import os
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO, cast
 
 from unischema.errors import DataError, UnischemaError, UsageError
 from unischema.refs.fileref import FileRef, as_ref, locate
+from unischema.schema.media.files import LibraryStream
 from unischema.storage import Storage, urls
 from unischema.storage.compression import SIGNATURE_BYTES, decompressed, detect
 from unischema.storage.patterns import find_files
@@ -65,7 +65,7 @@ class Source(Resources):
 
     def stream(self, view: RangedReader | None = None) -> BinaryIO:
         """A seekable stream of the file, or of a view of it, for a library to use inside `faults`."""
-        return cast(BinaryIO, _LibraryStream(view or RangedReader(self.name, *self._ranges), self._swallowed))
+        return cast(BinaryIO, LibraryStream(view or RangedReader(self.name, *self._ranges), self._swallowed))
 
     @functools.cached_property
     def _ranges(self) -> tuple[int, Callable[[int, int], bytes]]:
@@ -128,35 +128,3 @@ def find_refs(given: Any, storage: Storage) -> Iterator[tuple[FileRef, bool]]:
 
 def is_hidden(path: str) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in path.split("/"))
-
-
-class _LibraryStream(io.RawIOBase):
-    """Keeps faults for later: raised inside a C library's callback, they would be printed and lost."""
-
-    def __init__(self, raw: RangedReader, swallowed: list[BaseException]) -> None:
-        self._raw = raw
-        self._swallowed = swallowed
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._raw.tell()
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        try:
-            return self._raw.seek(offset, whence)
-        except OSError:  # before the start, as a damaged header may ask
-            return self._raw.tell()
-
-    def readinto(self, buffer: Any) -> int:
-        target, filled = memoryview(buffer).cast("B"), 0
-        try:
-            while filled < len(target) and (count := self._raw.readinto(target[filled:])):
-                filled += count
-        except (UnischemaError, KeyboardInterrupt) as error:
-            self._swallowed.append(error)
-        return filled

@@ -21,6 +21,9 @@ from unischema.errors import CorruptDatasetError, DataError, NotFoundError
 from unischema.maintain.inventory import Inventory, Role, open_folder
 from unischema.maintain.versions import read_tags
 from unischema.schema import UnischemaField
+from unischema.schema.codecs.media import MediaCodec
+from unischema.schema.columns import binary_cells
+from unischema.schema.media.files import Cell
 from unischema.storage import FileInfo, urls
 from unischema.threads import map_in_threads
 
@@ -280,7 +283,11 @@ def _first_bad_cell(field: UnischemaField, column: pa.Array, step: int = _DECODE
         try:
             if cells.null_count and not field.nullable:
                 raise DataError(f"it is null, but the field isn't nullable. {_RESTORE}")
-            field.decode_column(cells)
+            if isinstance(codec := field.stored_codec, MediaCodec):  # decoded whole, it might not fit in memory
+                for cell in filter(None, binary_cells(cells)):
+                    codec.check_facts(field, codec.examine(Cell.of(cell)))
+            else:
+                field.decode_column(cells)
         except DataError as error:
             row, reason = (step > 1 and _first_bad_cell(field, cells, 1)) or (0, error.reason)
             return start + row, reason

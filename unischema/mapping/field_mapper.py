@@ -22,6 +22,7 @@ from unischema.mapping.values import SCALARS, ValueParser
 from unischema.schema import columns
 from unischema.schema.casts.results import Cast, Column
 from unischema.schema.codecs.base import Encoded
+from unischema.schema.codecs.media import MediaCodec
 from unischema.schema.dtypes import NUMBERS
 from unischema.schema.encoding import cast_column, is_stored_form, nulls_refused
 from unischema.schema.images import header
@@ -62,6 +63,7 @@ class FieldMapper:
         self._ids = ClassIds(classes, rule.classes is not None, rule.aliases, options.encoding) if classes else None
         self._parser = ValueParser(rule, options, self._ids)
         self._keeps_values = not (self._ids or rule.format)
+        self._is_media = isinstance(field.stored_codec, MediaCodec)
         self._picture: PictureEncoder | ObjectsEncoder | None = None
         if rule.box or rule.keypoints or rule.instances:
             self._picture = ObjectsEncoder(rule, options)
@@ -86,7 +88,9 @@ class FieldMapper:
             if value is None:
                 row.has_failed |= not self._field.nullable
                 return None, name
-            if self._picture and (self._always_picture or _is_image(value)):
+            if self._is_media:
+                value = Encoded(self._field.stored_codec.encode(self._field, value))
+            elif self._picture and (self._always_picture or _is_image(value)):
                 value, move, is_converted = self._picture(value, name, row.moves.get(self._rule.follows))
                 row.moves[self._field.name] = move
                 row.is_converted |= is_converted

@@ -83,7 +83,8 @@ class Rule:
 
 
 def can_hold_pixels(field: UnischemaField) -> bool:
-    return len(field.shape) in (2, 3) and field.type_name in NUMBERS and 0 not in field.shape
+    is_grid = len(field.shape) in (2, 3) and field.type_name in NUMBERS and 0 not in field.shape
+    return is_grid and field.stored_codec.file_format != "audio"
 
 
 def _is_integer(field: UnischemaField) -> bool:

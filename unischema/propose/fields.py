@@ -12,6 +12,7 @@ from unischema.propose.proposal import Field, Options, Proposal
 from unischema.propose.sampling import Sampled
 from unischema.propose.values import field_for, header_of, image_field, nullable
 from unischema.schema import Unischema
+from unischema.schema.media.files import SOUND_EXTENSIONS, VIDEO_EXTENSIONS
 from unischema.schema.rows import attribute_names
 from unischema.schema.stored import field_to_json
 from unischema.sources import ImagesSource
@@ -79,6 +80,8 @@ def propose_fields(sampled: Sampled, proposal: Proposal) -> dict[str, Field]:
             continue
         if sampled.has_classes(entries[0]):
             field.declared["dtype"], field.note = "int64", "class ids; the dataset keeps their names"
+        if name == "image" and (kind := field.declared.get("codec")) in ("audio", "video") and kind not in origins:
+            name = kind
         if entries != [name]:
             field.rule["from"] = entries if len(entries) > 1 else entries[0]
         is_open = (
@@ -139,18 +142,21 @@ def _origins(sampled: Sampled) -> dict[str, list[str]]:
         return {entry: [entry] for entry in [*(each for each in _FIRST if each in found), *found]}
     origins = {"key": ["__key__"]} if "__key__" in found and "key" not in found else {}
     if kind == "tar" and "image" not in found:
-        images = _alternative_images(found, sampled.samples)
+        images = _alternatives(IMAGE_EXTENSIONS, found, sampled.samples)
         origins |= {"image": images} if images else {}
+        for name, extensions in (("audio", SOUND_EXTENSIONS), ("video", VIDEO_EXTENSIONS)):
+            media = _alternatives(extensions, found, sampled.samples)
+            origins |= {name: media} if media and name not in found else {}
         origins |= {"label": ["cls"]} if "cls" in found and "label" not in found else {}
     rest = [entry for entry in found if not any(entry in entries for entries in origins.values())]
     names = attribute_names((*origins, *rest))[len(origins) :]
     return origins | {name: [entry] for name, entry in zip(names, rest, strict=True)}
 
 
-def _alternative_images(found: list[str], samples: list[dict[str, Any]]) -> list[str]:
-    """The extensions of the main image: jpg here and png there, but never both in one sample."""
+def _alternatives(extensions: Collection[str], found: list[str], samples: list[dict[str, Any]]) -> list[str]:
+    """The extensions of the main image, sound or video: jpg here and png there, but never both in one sample."""
     chosen: list[str] = []
-    for entry in sorted(IMAGE_EXTENSIONS.intersection(found), key=lambda entry: (entry[0] != "j", entry)):
+    for entry in sorted(set(extensions).intersection(found), key=lambda entry: (entry[0] != "j", entry)):
         if not any(entry in sample and other in sample for sample in samples for other in chosen):
             chosen.append(entry)
     return chosen
@@ -215,7 +221,7 @@ def _conclude(fields: dict[str, Field], sampled: Sampled, proposal: Proposal) ->
                 "row, or read it with a PythonSource.",
                 source=url,
             )
-    elif kind == "images" and fields.keys() == {"path", "image"}:
+    elif kind == "images" and fields.keys() - {"audio", "video", "image"} == {"path"}:
         notes.append("There is no label. Name a table of them in `labels`, or take them from `path` in a `transform`.")
     elif kind == "tar":
         folders = {key.rpartition("/")[0] for key in sampled.values("__key__")} - {""}

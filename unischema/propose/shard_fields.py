@@ -11,7 +11,7 @@ import pyarrow as pa
 from unischema.propose.proposal import Field, Options
 from unischema.propose.sampling import Sampled, spread
 from unischema.propose.survey import is_named_for_masks
-from unischema.propose.values import field_for, header_of, image_field, nullable
+from unischema.propose.values import field_for, header_of, image_field, media_field, nullable
 from unischema.schema import columns
 from unischema.sources import files
 from unischema.sources.layouts import huggingface
@@ -43,6 +43,12 @@ def _huggingface(sampled: Sampled) -> Described:
         if features.get(entry, {}).get("_type") == "Image" and not shape and entry in filled:
             fields[entry] = image = image_field(sampled.values(entry))
             image.declared |= declared
+        elif features.get(entry, {}).get("_type") in ("Audio", "Video") and not shape and entry in filled:
+            files_read = [each for each in sampled.values(entry) if each is not None]
+            fields[entry] = media = media_field("", files_read) or Field({"dtype": "bytes"})
+            if (rate := features[entry].get("sampling_rate")) and "sample_rate" in media.declared:
+                media.declared["sample_rate"], media.note = rate, ""
+            media.declared |= declared
         elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
             fields[entry] = Field({"dtype": np.dtype(kind.to_pandas_dtype()).name} | declared)
         elif columns.is_binary(kind):

@@ -74,12 +74,14 @@ class Survey:
     notes: list[str] = field(default_factory=list)
     is_partial: bool = False
     """Whether some of many folders side by side weren't entered."""
+    extensions: Collection[str] = IMAGE_EXTENSIONS
+    """Those of the files that an `images` source would take for its samples."""
 
     def __post_init__(self) -> None:
         self.root = Root(self.url, self.storage, ClassificationSource(self.url))
         self.dialect = functools.cache(lambda url, names_files=False: Dialect(url, self.storage, names_files))
         self.rows = functools.cache(self._read_rows)
-        self.holds_images = functools.cache(lambda folder: any(map(is_image, self.walk(folder))))
+        self.holds_images = functools.cache(lambda folder: any(map(self.is_sample, self.walk(folder))))
 
     @classmethod
     def of(cls, place: str, storage: Storage) -> "Survey":
@@ -117,6 +119,9 @@ class Survey:
         storage = ArchiveStorage.over(self.storage, opening)
         given = self.given if place == self.place and not is_archive(self.given[0]) else find_files(place, storage)
         return Survey(place, given, self.url, storage, {} if opening.found else self.listed)
+
+    def is_sample(self, file: FileInfo) -> bool:
+        return is_image(file, self.extensions)
 
     def children(self, url: str) -> list[FileInfo]:
         """A folder's entries. Each folder is listed once."""
@@ -276,9 +281,9 @@ def visible_files(place: Urls, storage: Storage) -> Iterator[FileInfo]:
         yield from below if found.is_dir else [found]
 
 
-def is_image(file: FileInfo) -> bool:
+def is_image(file: FileInfo, extensions: Collection[str] = IMAGE_EXTENSIONS) -> bool:
     name = urls.basename(file.url)
-    return not file.is_dir and not name.startswith(".") and extension_of(name) in IMAGE_EXTENSIONS
+    return not file.is_dir and not name.startswith(".") and extension_of(name) in extensions
 
 
 def is_credits(url: str) -> bool:

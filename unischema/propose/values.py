@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -11,8 +12,12 @@ import numpy as np
 
 from unischema.errors import DataError
 from unischema.propose.proposal import Field
+from unischema.schema.codecs.audio import AudioCodec
+from unischema.schema.codecs.media import Facts, MediaCodec
+from unischema.schema.codecs.video import VideoCodec
 from unischema.schema.images.header import probe
 from unischema.schema.images.raster import Header
+from unischema.schema.media.files import SOUND_EXTENSIONS, VIDEO_EXTENSIONS, extension_for
 from unischema.sources.labelling.image_files import IMAGE_EXTENSIONS
 from unischema.text import MAX_DEPTH, decode, parse_json
 from unischema.text.lists import parse_list
@@ -21,6 +26,8 @@ from unischema.text.numbers import number_dtype
 _NUMBER_FILES = ("cls", "cls2", "class", "label", "index", "inx", "id", "count")
 _TEXT_FILES = ("txt", "text", "caption", "json", "xml", "yaml", "yml", "csv", "html", "md", "transcript")
 HOLDS_SHAPES = re.compile(r'"(points|(b|bounding)?[bB]ox(es)?|polygons?|coordinates|segmentation|rectanglelabels)"\s*:')
+_EXAMINED = {"audio": 200, "video": 8}
+_VIDEO = {"dtype": "uint8", "shape": [None, None, None, 3], "codec": "video"}
 _SCALARS = {
     bool: "bool",
     int: "int64",
@@ -110,6 +117,8 @@ def _for_files(extension: str, contents: Sequence[bytes]) -> Field:
         field = _for_images(headers)
         field.unfit = len(contents) - len(headers)
         return field
+    if media := media_field(extension, contents):
+        return media
     try:
         if extension == "npy" or contents[0].startswith(b"\x93NUMPY"):
             return _for_arrays([np.load(io.BytesIO(content), allow_pickle=False) for content in contents])
@@ -121,6 +130,43 @@ def _for_files(extension: str, contents: Sequence[bytes]) -> Field:
     except (ValueError, EOFError):
         pass
     return Field({"dtype": "bytes"})
+
+
+def media_field(extension: str, contents: Sequence[bytes]) -> Field | None:
+    """A field for files most of which are sound or video, or are named so. None for any others."""
+    found = Counter(extension_for(content[:64]) for content in contents)
+    kind = media_kind(extension) or media_kind(found.most_common(1)[0][0] or "")
+    if kind is None or not any(found):
+        return None
+    # Examining a file decodes all of it, so only some are examined. The rest only have to begin as they should.
+    examined = [content for content in contents if extension_for(content[:64])]
+    examined = examined[:: len(examined) // _EXAMINED[kind] + 1]
+    for codec in (VideoCodec(), AudioCodec(16000))[kind == "audio" :]:  # an MP4 or WebM file may hold only sound
+        if facts := [each for content in examined if (each := _facts_of(codec, content))]:
+            field = _for_sounds(facts) if codec.kind == "audio" else Field(dict(_VIDEO))
+            field.unfit = found[None] + len(examined) - len(facts)
+            return field
+    return None
+
+
+def media_kind(extension: str) -> str | None:
+    return "audio" if extension in SOUND_EXTENSIONS else "video" if extension in VIDEO_EXTENSIONS else None
+
+
+def _facts_of(codec: MediaCodec, content: bytes) -> Facts | None:
+    try:
+        return codec.facts(content)
+    except DataError:
+        return None
+
+
+def _for_sounds(facts: Sequence[Facts]) -> Field:
+    rates, channels = Counter(each["rate"] for each in facts), {each["channels"] for each in facts}
+    shape = [None] if channels == {1} else [None, max(channels) if len(channels - {1}) == 1 else None]
+    notes = [f"the files have the rates {sorted(rates)}; all are read at this one"] * (len(rates) > 1)
+    notes += ["the shape [null] would mix the channels to mono"] * (len(shape) > 1)
+    declared = {"dtype": "float32", "shape": shape, "codec": "audio", "sample_rate": rates.most_common(1)[0][0]}
+    return Field(declared, note="; ".join(notes))
 
 
 def header_of(content: Any) -> Header | None:

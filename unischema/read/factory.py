@@ -25,11 +25,13 @@ from unischema.read.options import (
     ShardOptions,
     check_flags,
 )
+from unischema.read.order.buckets import Buckets
 from unischema.read.order.schedule import Schedule
 from unischema.read.plan import Plan
 from unischema.read.ranks import current_rank
 from unischema.read.reader import Reader
 from unischema.read.select.classes import class_members
+from unischema.read.select.lengths import RowLengths
 from unischema.read.select.selection import Selection
 from unischema.storage import Storage
 from unischema.storage.urls import UrlLike
@@ -61,6 +63,8 @@ def make_reader(
     transform_spec: Any = None,
     decode: bool = True,
     image_size: Any = None,
+    clip: Any = None,
+    bucket_by: str | None = None,
     start_epoch: int = 0,
     state: Mapping[str, Any] | None = None,
     shuffle_buffer_mb: float = 256,
@@ -102,7 +106,10 @@ def make_reader(
         predicate: A test of each row's decoded values, from `unischema.predicates`.
         transform_spec: A `TransformSpec`, which the workers run after decoding.
         decode: False gives images and arrays as the bytes stored.
-        image_size: `(height, width)`, a `Resize` or a `RandomResizedCrop`, applied while decoding.
+        image_size: `(height, width)`, a `Resize` or a `RandomResizedCrop`, applied while decoding to images and video.
+            Or a dict of those by field. A list of them gives several views, such as `image_0` and `image_1`.
+        clip: A `Clip`, or a dict of those by field: the piece of each sound or video to decode.
+        bucket_by: A field of sound, video, lists or text. Rows of similar length then share a batch.
         start_epoch: The number of the first epoch, which decides its order.
         state: What `state_dict` returned. The reader opens that version, and goes on from there.
         shuffle_buffer_mb: The memory for rows that wait to be mixed.
@@ -143,7 +150,11 @@ def make_reader(
         raise UsageError('equalize="batches" reads every row, but drop_last leaves some out. Remove one of the two.')
     sharding = _sharding(shard, cur_shard, shard_count, equalize)
     caching = legacy.cache(cache_properties)
-    decoding = DecodeOptions(schema_fields, decode, image_size, transform_spec)
+    decoding = DecodeOptions(schema_fields, decode, image_size, transform_spec, clip, caching.kind != "null")
+    if bucket_by is not None:
+        if batching.size is None or shuffling.scattered or not (shuffling.rows and shuffling.groups):
+            raise UsageError("bucket_by needs a batch_size and the default shuffle=True, without balance. Set those.")
+        shuffling = replace(shuffling, buckets=(bucket_by, batching.size))
     selecting = SelectOptions(filters, predicate, legacy.group_selector)
     storage = ReaderStorage(legacy.storage_options(storage_options, obs_client), legacy.filesystem)
 
@@ -164,7 +175,10 @@ def make_reader(
     if spec := dialect.final_transform(table, decoder, selection, batch_size):
         decoder = Decoder(table, replace(decoder.options, transform_spec=spec))
     cache = open_cache(caching, table, decoder.columns)
-    plan = Plan(table, selection, shuffling, schedule, batch_size, decoder, pool, cache, storage.diagnostics, classes)
+    buckets = shuffling.buckets and Buckets(shuffling.buckets[1], RowLengths(table, selection, shuffling.buckets[0]))
+    plan = Plan(
+        table, selection, shuffling, schedule, batch_size, decoder, pool, cache, storage.diagnostics, classes, buckets
+    )
     schedule.check_has_items(table)
     if not sharding.follows_rank or current_rank():  # otherwise the first loop checks, when the shard is known
         plan.check_scattered_cost()

@@ -52,6 +52,8 @@ class ShuffleOptions:
     """Whether any row may follow any other, and not only the rows of the groups that fit in the buffer."""
     balance: str | None = None
     """A field whose values are to come equally often. Such an order is scattered."""
+    buckets: tuple[str, int] | None = None
+    """The field by whose lengths rows are put in batches, and the size of those."""
 
     def __post_init__(self) -> None:
         size = self.buffer_mb
@@ -70,7 +72,8 @@ class ShuffleOptions:
         """What decides the order. Saved states hold it, so these keys can't change."""
         if self.scattered:
             return {"global": True, "balance": self.balance}
-        return {"groups": self.groups, "rows": self.rows, "buffer_mb": self.buffer_mb, "slices": self.slices}
+        buckets = {"bucket_by": self.buckets[0], "batch_size": self.buckets[1]} if self.buckets else {}
+        return {"groups": self.groups, "rows": self.rows, "buffer_mb": self.buffer_mb, "slices": self.slices} | buckets
 
 
 @dataclass(frozen=True)
@@ -133,10 +136,14 @@ class DecodeOptions:
     decode: bool = True
     image_size: Any = None
     transform_spec: Any = None
+    clip: Any = None
+    is_cached: bool = False
+    """Whether whole cells are to be fetched even for a short clip, so that a cache can keep them."""
 
     def __post_init__(self) -> None:
-        if self.image_size is not None and not self.decode:
-            raise UsageError("image_size applies while decoding, so it can't go with decode=False. Drop one.")
+        for name in ("image_size", "clip"):
+            if getattr(self, name) is not None and not self.decode:
+                raise UsageError(f"{name} applies while decoding, so it can't go with decode=False. Drop one.")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from unischema.read.diagnostics import Diagnostics
 from unischema.read.fetch.cache import Cache
 from unischema.read.fetch.rows import KEPT_GROUP_BYTES
 from unischema.read.options import PoolOptions, ShuffleOptions
+from unischema.read.order.buckets import Buckets
 from unischema.read.order.epoch import EpochOrder
 from unischema.read.order.scattered import MOST_WINDOWS, ClassMembers, ScatteredOrder, buffer_bytes_for
 from unischema.read.order.schedule import Position, Schedule
@@ -39,12 +40,15 @@ class Plan:
     diagnostics: Diagnostics
     classes: ClassMembers | None = None
     """The classes to balance."""
+    buckets: Buckets | None = None
 
     def order(self, position: Position) -> Order:
         counts, weights, seed, epoch = self.selection.counts, self.selection.weights, position.seed, position.epoch
         if self.shuffle.scattered:
             return ScatteredOrder(counts, weights, self.shuffle.buffer_bytes, seed, epoch, self.classes)
-        return EpochOrder(counts, weights, self.shuffle, seed, epoch, self.schedule.first_shard_count(position))
+        return EpochOrder(
+            counts, weights, self.shuffle, seed, epoch, self.schedule.first_shard_count(position), self.buckets
+        )
 
     def fetches_by_row(self, workers: int) -> bool:
         """Whether to fetch each row's own cells, because most of a row group would be fetched for nothing.

@@ -22,6 +22,7 @@ from unischema.read.dataset_rows import as_dicts, dataset_row_type, is_for_trans
 from unischema.read.decode import batches
 from unischema.read.decode.decoder import Decoder
 from unischema.read.decode.faults import RowFault
+from unischema.read.decode.layout import Layout
 from unischema.read.decode.ngram import NGram
 from unischema.read.factory import warn_of_unreadable
 from unischema.read.fetch.cache import fetch_threads
@@ -49,6 +50,7 @@ def open_dataset(
     filters: Any = None,
     decode: bool = True,
     image_size: Any = None,
+    clip: Any = None,
     data_format: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     usage: str | None = None,
@@ -64,6 +66,7 @@ def open_dataset(
         filters: Which rows to open, as for `make_reader`. They are numbered from 0, but "__row__" stays as it was.
         decode: False gives images and arrays as the bytes stored.
         image_size: `(height, width)`, a `Resize` or a `RandomResizedCrop`, applied while decoding.
+        clip: A `Clip`, or a dict of those by field: the piece of each sound or video to decode.
         data_format: "parquet" or "carbon". By default it is detected.
         storage_options: Settings of the store, such as its endpoint and keys.
         usage: For a `.manifest`: read only its lines with this `usage`.
@@ -87,13 +90,18 @@ def open_dataset(
     if schema_fields is None:
         warn_of_unreadable(table)
     chosen = None if filters is None else rows_meeting(table, filters)
-    return Dataset(table, DecodeOptions(schema_fields, decode, image_size), chosen)
+    return Dataset(table, DecodeOptions(schema_fields, decode, image_size, clip=clip), chosen)
 
 
 def row_fetcher(table: Table) -> Callable[[int, Sequence[str]], dict[str, Any]]:
     """A function that gives some fields of one row."""
-    opened = functools.cache(lambda names: Dataset(table, DecodeOptions(list(dict.fromkeys(names)))))
-    return lambda row, names: dict(zip(opened(tuple(names)).schema.fields, opened(tuple(names))[row], strict=True))
+    opened = functools.cache(lambda names: Dataset(table, DecodeOptions(names)))
+
+    def fetch(row: int, names: Sequence[str]) -> dict[str, Any]:
+        dataset = opened(tuple(names)) if names else None
+        return dict(zip(dataset.schema.fields, dataset[row], strict=True)) if dataset is not None else {}
+
+    return fetch
 
 
 @dataclass
@@ -223,7 +231,13 @@ class Dataset:
             >>> open_dataset("digits").take([9, 2, 2], fields=["idx"]).idx.tolist()
             [9, 2, 2]
         """
-        decoder = self._decoder if fields is None else self._decoder_for(fields)
+        if fields is None:
+            return self._take(indices, self._decoder)
+        decoder, layout = self._decoder_for(fields)
+        found = dict(zip(decoder.layout.column_names, self._take(indices, decoder), strict=True))
+        return layout.assemble(found[name] for name in layout.column_names)
+
+    def _take(self, indices: Any, decoder: Decoder) -> Any:
         wanted = self._row_numbers(indices)
         wanted = wanted if self._chosen is None else self._chosen[wanted]
         if not len(wanted):
@@ -357,19 +371,25 @@ class Dataset:
         return as_html(self._table, self.schema, len(self), sheet)
 
     def _check_not_resized(self, call: str) -> None:
-        if self._decoder.options.image_size is not None:
-            raise UsageError(f"{call} gives images as they are stored. Open the dataset without image_size.")
+        for option in ("image_size", "clip"):
+            if getattr(self._decoder.options, option) is not None:
+                raise UsageError(f"{call} gives files as they are stored. Open the dataset without {option}.")
 
-    def _decoder_for(self, fields: Iterable[Any]) -> Decoder:
+    def _decoder_for(self, fields: Iterable[Any]) -> tuple[Decoder, Layout]:
+        """A decoder that gives at least these fields, and the layout of just these."""
         origins = self._decoder.origins
         asked_as = {field.name: name for name, field in zip(origins.asked, origins.fields, strict=True)}
         given_as = {name: field for field, name in asked_as.items()}
         listed = [fields] if isinstance(fields, str) else fields
         view = self.schema.create_schema_view(given_as.get(f, f) if isinstance(f, str) else f for f in listed)
-        names = [asked_as.get(name, name) for name in view.fields]
-        options, resizer = self._decoder.options, self._decoder.steps[0]  # it comes first, if there is an image_size
-        image_size = options.image_size if any(name in resizer.decodes for name in names) else None
-        return Decoder(self._table, replace(options, schema_fields=names, image_size=image_size))
+        stored_as = asked_as | {new: old for step in self._decoder.steps for new, old in step.made_from.items()}
+        names, options = list(dict.fromkeys(stored_as.get(name, name) for name in view.fields)), self._decoder.options
+        changed = {name for step in self._decoder.steps[:-1] for name in step.decodes}
+        if changed.isdisjoint(names):
+            options = replace(options, image_size=None, clip=None)
+        elif options.clip is not None:  # each of the two options needs a field to apply to
+            names = list(dict.fromkeys([*names, *sorted(changed)]))
+        return Decoder(self._table, replace(options, schema_fields=names)), Layout(view)
 
     @functools.cached_property
     def _row_type(self) -> Any:

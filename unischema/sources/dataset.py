@@ -254,7 +254,7 @@ class DatasetSource(SplitSource):
             stored = table.schema.fields[name]
             if name in copied:
                 return StoredCells(column if is_ours else _checked(stored, column))
-            if stored.stored_codec.image_format:  # files, so that those which fit are stored byte for byte
+            if stored.stored_codec.file_format:  # files, so that those which fit are stored byte for byte
                 return column
             if _holds_its_values(stored) and not self.transform and name not in renamed:
                 return column
@@ -265,6 +265,8 @@ class DatasetSource(SplitSource):
             try:
                 stored = {name: columns.one_chunk(each) for name, each in table.read(group.number, names).items()}
                 rows, numbers = int(table.group_rows[group.number]), table.source_numbers(group.number)
+                for name in stored.keys() & table.side_indexed:
+                    table.remember_side_indexes(group.number, name, stored[name])
                 if group.kept is not None:
                     kept = np.flatnonzero(np.unpackbits(np.frombuffer(group.kept, np.uint8)))
                     stored = {name: column.take(columns.from_numpy(kept)) for name, column in stored.items()}

@@ -379,7 +379,7 @@ def _beside_unread_labels(listings: list[Listing], spare: list[str], root: Root)
 
 
 def _row_id(claims: Claims, name: str) -> str:
-    return f"{name} (row of {claims.table.name})"
+    return f"{claims.table.name} (row of {name})"
 
 
 def _class_of(path: str, level: int) -> str:

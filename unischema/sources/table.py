@@ -29,6 +29,7 @@ class TableSource(TabularSource):
         classes: The class names in the order of their ids, a mapping to them, or a file of either.
         file_column: A column that names an image for each row, whose content is the entry `image`.
         file_columns: By entry, a column of paths. The entry holds the file's content, and the column keeps its path.
+            Where several columns make the path, give a template, such as "{id}_{start:0>6}.mp4".
         label_column: The column of classes.
         split_column: The column that tells each row's split. `splits` then gives its values.
         delimiter: One character, or "tab" or "space".
@@ -111,13 +112,9 @@ class TableSource(TabularSource):
         row, held = origin.columns.row(each.state), iter(contents)
         own: dict[str, Any] = {"__key__": f"{origin.number:09d}", "__source__": origin.columns.table}
         for column, entry in origin.columns.file_entries:
-            row[entry] = next(held) if _is_filled(row.get(column)) else None
+            row[entry] = next(held) if origin.columns.file_named(row, column).strip() else None
         return own | origin.columns.entries(row, context.taken)
 
 
 def _named_in(columns: Columns, row: dict[str, Any]) -> list[str]:
-    return [str(row[column]) for column, _ in columns.file_entries if _is_filled(row.get(column))]
-
-
-def _is_filled(cell: object) -> bool:
-    return cell is not None and bool(str(cell).strip())
+    return [name for column, _ in columns.file_entries if (name := columns.file_named(row, column)).strip()]

@@ -14,6 +14,7 @@ from unischema.errors import DataError
 from unischema.mapping import contents
 from unischema.schema import UnischemaField, columns
 from unischema.schema.dtypes import NUMBERS
+from unischema.schema.media.files import SOUND_EXTENSIONS, VIDEO_EXTENSIONS, extension_for
 
 _FITTING = {
     "jpg": ("jpeg", "jpe"),
@@ -27,7 +28,7 @@ _FITTING = {
 class FieldMembers:
     field: UnischemaField
     name: str
-    """What follows the key and its dot."""
+    """What follows the key and its dot. A * at its end stands for each sound or video file's own extension."""
 
     @classmethod
     def of(cls, field: UnischemaField, name: str | None = None, original: str | None = None) -> "FieldMembers":
@@ -53,6 +54,9 @@ class FieldMembers:
     @property
     def origins(self) -> list[str]:
         """The `from` of a job that reads the members back."""
+        if self.name.endswith("*"):
+            extensions = (*SOUND_EXTENSIONS, "mp4", "webm") if self.field.type_name == "float32" else VIDEO_EXTENSIONS
+            return [self.name[:-1] + extension for extension in extensions]
         return [f"{self.exact_name}:", self.name] if self.exact_name else [self.name]
 
     def encode(self, column: pa.Array) -> Iterator[dict[str, bytes]]:
@@ -60,7 +64,11 @@ class FieldMembers:
         column = columns.one_chunk(column)
         if self.field.stored_codec.file_format:
             for cell in columns.binary_cells(column):
-                yield {} if cell is None else {self.name: bytes(cell)}
+                yield (
+                    {}
+                    if cell is None
+                    else {self.name.replace("*", extension_for(bytes(cell[:64])) or "bin"): bytes(cell)}
+                )
             return
         values = np.ma.getdata(self.field.decode_column(column))
         for value, is_null in zip(values, columns.null_mask(column), strict=True):
@@ -98,7 +106,7 @@ def _extension(field: UnischemaField) -> str:
     if image_format := field.stored_codec.image_format:
         return "jpg" if image_format == "jpeg" else "png"
     if field.stored_codec.file_format:
-        return "bin"
+        return "*"
     if field.shape:
         return "npy" if field.type_name in NUMBERS or field.type_name == "bytes" else "json"
     return "bin" if field.type_name == "bytes" else "cls" if "int" in field.type_name else "txt"

@@ -15,6 +15,7 @@ def make_dataset(
     null_fill: Any = None,
     pad_value: Any = None,
     pad_to: Any = None,
+    truncate: bool = False,
 ) -> Any:
     """A `tf.data.Dataset` of the reader's items, with static shapes and known cardinality.
 
@@ -27,6 +28,7 @@ def make_dataset(
         null_fill: What stands for a null: a dict by field, or one value for every field that can hold it.
         pad_value: What "padded" pads with: a value, or a dict by field. By default zero, or empty text.
         pad_to: The size that "padded" gives the axes that vary: a number, or a dict by field. By default the batch's.
+        truncate: Cut off the end of a row that is longer than `pad_to`. By default such a row is an error.
 
     Raises:
         UsageError: An argument is invalid, or the reader isn't sharded in a distributed run. A reader's own errors
@@ -43,7 +45,9 @@ def make_dataset(
     from unischema.adapters.tensorflow.columns import Crossing
     from unischema.adapters.tensorflow.dataset import reader_dataset
 
-    return reader_dataset(reader, Crossing(reader, TensorOptions(variable_shapes, null_fill, pad_value, pad_to)))
+    return reader_dataset(
+        reader, Crossing(reader, TensorOptions(variable_shapes, null_fill, pad_value, pad_to, truncate))
+    )
 
 
 def make_tensor(
@@ -55,6 +59,7 @@ def make_tensor(
     null_fill: Any = None,
     pad_value: Any = None,
     pad_to: Any = None,
+    truncate: bool = False,
 ) -> Any:
     """A named tuple of tensors. Each evaluation takes the reader's next item, and OutOfRangeError marks the end.
 
@@ -69,6 +74,7 @@ def make_tensor(
         null_fill: What stands for a null: a dict by field, or one value for every field that can hold it.
         pad_value: What "padded" pads with: a value, or a dict by field. By default zero, or empty text.
         pad_to: The size that "padded" gives the axes that vary: a number, or a dict by field. By default the batch's.
+        truncate: Cut off the end of a row that is longer than `pad_to`. By default such a row is an error.
 
     Raises:
         UsageError: An argument is invalid, or a reader of batches is given a queue.
@@ -82,5 +88,5 @@ def make_tensor(
     from unischema.adapters.arrays import TensorOptions
     from unischema.adapters.tensorflow.tensor import next_tensors
 
-    options = TensorOptions(variable_shapes, null_fill, pad_value, pad_to)
+    options = TensorOptions(variable_shapes, null_fill, pad_value, pad_to, truncate)
     return next_tensors(reader, shuffling_queue_capacity, min_after_dequeue, options)

@@ -19,6 +19,7 @@ def make_data_loader(
     null_fill: Any = None,
     pad_value: Any = None,
     pad_to: Any = None,
+    truncate: bool = False,
 ) -> ReaderLoader:
     """An iterable of dictionaries of tensors, with `len`, `set_epoch`, `state_dict` and `load_state_dict`.
 
@@ -33,6 +34,7 @@ def make_data_loader(
         null_fill: What stands for a null: a dict by field, or one value for every field that can hold it.
         pad_value: What "padded" pads with: a value, or a dict by field. By default zero, or empty text.
         pad_to: The size that "padded" gives the axes that vary: a number, or a dict by field. By default the batch's.
+        truncate: Cut off the end of a row that is longer than `pad_to`. By default such a row is an error.
 
     Raises:
         UsageError: An argument is invalid; or, when a loop starts in a distributed run, the reader isn't sharded.
@@ -47,5 +49,7 @@ def make_data_loader(
     from unischema.adapters.torch.loader import ReaderLoader
     from unischema.adapters.torch.tensors import Converter
 
-    converter = Converter(reader, TensorOptions(variable_shapes, null_fill, pad_value, pad_to), regroups_rows=True)
+    converter = Converter(
+        reader, TensorOptions(variable_shapes, null_fill, pad_value, pad_to, truncate), regroups_rows=True
+    )
     return ReaderLoader(reader, batch_size, converter, collate_fn)

@@ -68,6 +68,7 @@ class ReaderDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         null_fill: What stands for a null: a dict by field, or one value for every field that can hold it.
         pad_value: What "padded" pads with: a value, or a dict by field. By default zero, or empty text.
         pad_to: The size that "padded" gives the axes that vary: a number, or a dict by field. By default the batch's.
+        truncate: Cut off the end of a row that is longer than `pad_to`. By default such a row is an error.
 
     Raises:
         UsageError: An argument is invalid; or, when a loop starts in a distributed run, the reader isn't sharded, or
@@ -91,8 +92,9 @@ class ReaderDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         null_fill: Any = None,
         pad_value: Any = None,
         pad_to: Any = None,
+        truncate: bool = False,
     ) -> None:
-        options = TensorOptions(variable_shapes, null_fill, pad_value, pad_to)
+        options = TensorOptions(variable_shapes, null_fill, pad_value, pad_to, truncate)
         self._converter = Converter(reader, options, regroups_rows=False)
         self._reader = reader
         # A new dataset over the same reader goes on with the next epoch.

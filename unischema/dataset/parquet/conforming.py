@@ -47,7 +47,7 @@ def _members(column: pa.Array) -> list[pa.Array]:
         column = column.view(pa.list_(pairs))
     nulls = columns.null_mask(column)
     lengths = np.where(nulls, 0, columns.list_lengths(column))
-    return [columns.with_nulls(columns.list_column(lengths, each), nulls) for each in _members(column.flatten())]
+    return [columns.list_column(lengths, each, nulls) for each in _members(column.flatten())]
 
 
 def plain_column(column: pa.Array) -> pa.Array:

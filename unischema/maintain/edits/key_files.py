@@ -152,9 +152,9 @@ class KeyedRows:
 
     def cells(self, field: UnischemaField, column: str, classes: ClassMap | None, labels_are: str | None) -> pa.Array:
         """A column as the field stores it. A class may be given by its name or by its id."""
-        if field.stored_codec.image_format and any(isinstance(row[column], str) for row in self.rows):
+        if field.stored_codec.file_format and any(isinstance(row[column], str) for row in self.rows):
             raise DataError(
-                f"its column {column!r} holds text, and an update loads no files. Give the images' bytes in a Parquet "
+                f"its column {column!r} holds text, and an update loads no files. Give the files' bytes in a Parquet "
                 "file, or correct the source and append with `on_changed: replace`.",
                 source=self.name,
             )

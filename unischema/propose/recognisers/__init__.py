@@ -7,7 +7,7 @@ error if it knows the input but no job would read that input correctly.
 from collections.abc import Callable
 
 from unischema.propose.proposal import Proposal
-from unischema.propose.recognisers import annotated, box_tables, classes, files, lists, paired, shards
+from unischema.propose.recognisers import annotated, box_tables, classes, files, lists, paired, shards, speech
 from unischema.propose.survey import Survey
 
 RECOGNISERS: tuple[Callable[[Survey], Proposal | None], ...] = (
@@ -17,6 +17,7 @@ RECOGNISERS: tuple[Callable[[Survey], Proposal | None], ...] = (
     annotated.coco,
     classes.cifar_batches,
     shards.shards,
+    speech.transcripts,
     annotated.image_folder,
     annotated.voc_devkit,
     classes.evident_classes,

@@ -27,6 +27,7 @@ _KINDS = {
     **dict.fromkeys(("mp4", "webm", "mkv", "avi", "mov"), "video"),
     **dict.fromkeys(IMAGE_EXTENSIONS, "image"),
 }
+_KINETICS_NAME = "{youtube_id}_{time_start:0>6}_{time_end:0>6}"
 _HOLD_ROWS = {"csv", "tsv", "jsonl", "parquet", "tar", "zip"}
 """A column that names such files tells where its row came from."""
 _FILE_NAME = re.compile(r"\S\.[A-Za-z][A-Za-z0-9]{1,4}\s*$")
@@ -38,6 +39,8 @@ def file_columns(survey: Survey, url: str, dialect: Callable[[str], Dialect]) ->
     """The `table` source's options for a table's columns of files. Empty if it has none, or labels each image once."""
     folder = survey.url if survey.folders else urls.parent(url)
     rows = _rows(survey, url, dialect)
+    if rows and {"youtube_id", "time_start", "time_end"} <= rows[0].keys():
+        rows = [{_KINETICS_NAME: _KINETICS_NAME.format_map(row), **row} for row in rows if row.keys() == rows[0].keys()]
     texts = {
         name: [cell for row in rows[:_ROWS] if isinstance(cell := row.get(name), str) and cell.strip()]
         for name in dict.fromkeys(name for row in rows[:_ROWS] for name in row)

@@ -1,6 +1,7 @@
 """Recognising what is in no published layout by the kind of its files: tars, images, IDX, Parquet, tables or lines."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 from collections import Counter
@@ -17,9 +18,11 @@ from unischema.propose.recognisers.file_tables import file_columns
 from unischema.propose.recognisers.label_tables import TABLE_NAME, with_labels
 from unischema.propose.splits import in_order, split_files, split_of
 from unischema.propose.survey import Survey, is_dataset
+from unischema.schema.media.files import SOUND_EXTENSIONS, VIDEO_EXTENSIONS
 from unischema.sources.ignored import is_hidden
 from unischema.sources.labelling.file_column import IMAGE_NAME
 from unischema.sources.labelling.image_files import IMAGE_EXTENSIONS
+from unischema.sources.labelling.matcher import extension_of
 from unischema.sources.tar import TAR_NAME, starts_like_tar
 from unischema.storage import FileInfo, urls
 from unischema.storage.patterns import fixed_start, is_unfinished
@@ -28,12 +31,15 @@ from unischema.text import read_json_lines
 
 _LOOKED_AT = 20_000
 _OPENED = 64
+_BESIDE_TABLES = ("images", "audio", "video", "table", "json")
 _COMPRESSED = r"(\.(gz|bz2|xz|zst|lz4|bin))?$"
 _KINDS = {
     "tar": TAR_NAME,
     "mnist": re.compile(r"(images|labels)[-_.]idx\d*([-_.][a-z0-9]+?)?" + _COMPRESSED, re.IGNORECASE),
     "dataset": re.compile(r"\.(parquet|parq|pq|carbondata)$", re.IGNORECASE),
     "images": re.compile(rf"\.({'|'.join(sorted(IMAGE_EXTENSIONS))})$", re.IGNORECASE),
+    "audio": re.compile(rf"\.({'|'.join(SOUND_EXTENSIONS)})$", re.IGNORECASE),
+    "video": re.compile(rf"\.({'|'.join(VIDEO_EXTENSIONS)})$", re.IGNORECASE),
     "table": TABLE_NAME,
     "json": re.compile(r"\.(manifest|jsonl|ndjson)" + _COMPRESSED, re.IGNORECASE),
     "orc": re.compile(r"\.orc$", re.IGNORECASE),
@@ -58,9 +64,13 @@ def by_kind(whole: Survey) -> Proposal:
             seen += (rest := list(visible))  # a split may come last
             found[1].extend(file for file in rest if _kind_by_name(file) == found[0])
     kind, held = found
-    of_files = _tables_of_files(whole, survey, seen or held) if kind in ("images", "table", "json") else None
+    of_files = _tables_of_files(whole, survey, seen or held) if kind in _BESIDE_TABLES else None
     if of_files:
         kind, (held, options) = "table", of_files
+    if kind in ("audio", "video"):  # the `images` source takes any kind of file from class folders
+        extensions = sorted({extension_of(file.url) for file in held})
+        kind, survey = "images", dataclasses.replace(survey, extensions=extensions)
+        proposal.source["extensions"] = extensions
     proposal.source["type"] = kind
     if of_files:
         _describe(proposal, survey, held, seen, folder)
@@ -174,9 +184,9 @@ def _main_kind(seen: list[FileInfo], survey: Survey) -> tuple[str, list[FileInfo
             weights[kind] += max(file.size, 1)
     if not weights:
         raise NotFoundError(
-            f"{urls.redact(survey.place)} holds nothing that a source reads: no tars, images, IDX files, Parquet, "
-            "ORC, CSV, TSV or JSON Lines. Check the path. For other files, write a table that names them, or use a "
-            "PythonSource; docs/sources.md describes each type."
+            f"{urls.redact(survey.place)} holds nothing that a source reads: no tars, images, sound, video, IDX files, "
+            "Parquet, ORC, CSV, TSV or JSON Lines. Check the path. For other files, write a table that names them, "
+            "or use a PythonSource; docs/sources.md describes each type."
         )
     best = max(weights, key=lambda kind: (kind not in ("table", "json"), weights[kind]))
     return best, [file for file, kind in zip(seen, kinds, strict=False) if kind == best]

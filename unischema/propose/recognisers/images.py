@@ -7,7 +7,7 @@ from unischema.errors import UsageError
 from unischema.propose.proposal import Proposal
 from unischema.propose.recognisers.label_tables import folders_down_to, with_table_in
 from unischema.propose.splits import in_order
-from unischema.propose.survey import Survey, is_image
+from unischema.propose.survey import Survey
 from unischema.sources.ignored import is_hidden
 from unischema.sources.labelling.annotating import path_of
 from unischema.sources.labelling.class_folders import is_container
@@ -46,10 +46,10 @@ def _descend(survey: Survey, folder: str, is_split: bool = False) -> list[str]:
     masks = [name for name in names if _MASKS.fullmatch(name)]
     if len(names) == len(masks) + 1 and all(map(is_container, names)):
         names = [name for name in names if name not in masks]
-    if len(names) != 1 or any(map(is_image, survey.children(folder))):
+    if len(names) != 1 or any(map(survey.is_sample, survey.children(folder))):
         return [folder]
     inner = urls.join(folder, names[0])
-    is_class = not is_container(names[0]) and any(map(is_image, survey.children(inner)))
+    is_class = not is_container(names[0]) and any(map(survey.is_sample, survey.children(inner)))
     if is_class or (names[0].lower() in SPLIT_NAMES and not is_split):
         return [folder]
     return [folder, *_descend(survey, inner, is_split)]
@@ -72,7 +72,9 @@ def _split_folders(survey: Survey, folder: str) -> dict[str, str]:
 def _split_patterns(survey: Survey, folder: str, names: Sequence[str]) -> dict[str, str]:
     """For splits that lie inside each class folder, or that start the names of the images."""
     if not names:
-        starts = {re.sub(r"[^A-Za-z].*", "", urls.basename(f.url)) for f in survey.children(folder) if is_image(f)}
+        starts = {
+            re.sub(r"[^A-Za-z].*", "", urls.basename(f.url)) for f in survey.children(folder) if survey.is_sample(f)
+        }
         are_splits = len(starts) > 1 and all(start.lower() in SPLIT_NAMES for start in starts)
         return {start: f"{start}[!A-Za-z]*" for start in in_order(starts) if are_splits}
     first = _inner(survey, urls.join(folder, names[0]))

@@ -41,6 +41,8 @@ class SideIndexOf:
     """Asks for the side indexes of a field's cells, which are fetched, cached and picked along with the cells."""
 
     field: str
+    at_any_cost: bool = False
+    """Whether doing without them takes longer than any request to a store."""
 
 
 Column: TypeAlias = str | SideIndexOf
@@ -102,7 +104,7 @@ class Rows:
 
     def side_indexes(self, field: str) -> list[memoryview] | None:
         """Those of a field's cells, if they were fetched."""
-        found = self.encoded.get(SideIndexOf(field))
+        found = self.encoded.get(SideIndexOf(field), self.encoded.get(SideIndexOf(field, at_any_cost=True)))
         return None if found is None else as_loose(found).views
 
     def take(self, rows: NDArray[np.int64]) -> Rows:

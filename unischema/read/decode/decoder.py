@@ -24,8 +24,13 @@ from unischema.schema import Unischema, UnischemaField
 from unischema.schema.ragged import Batch
 
 
-def _steps_for(options: DecodeOptions) -> Iterator[Callable[[StepInput], Step]]:
+def _steps_for(options: DecodeOptions, schema: Unischema) -> Iterator[Callable[[StepInput], Step]]:
     """The steps in their order. A step that works on stored cells must come before `DecodeFields`."""
+    has_video = any(field.stored_codec.file_format == "video" for field in schema.fields.values())
+    if options.clip is not None or (options.image_size is not None and has_video):
+        from unischema.read.decode.media import DecodeClips
+
+        yield DecodeClips
     if options.image_size is not None:
         from unischema.read.decode.resize import Resizer
 
@@ -53,7 +58,7 @@ class Decoder:
         schema = Unischema(view.name, [*view.fields.values(), *self.origins.fields])
         given = StepInput(table, options, schema, set(view.fields))
         self.steps: list[Step] = []
-        for build in _steps_for(options):
+        for build in _steps_for(options, view):
             self.steps.append(step := build(given))
             undecoded, encoded = set(given.undecoded) - set(step.decodes), [*given.encoded, *step.encoded]
             given = StepInput(table, options, step.layout.schema, undecoded, encoded)

@@ -25,8 +25,10 @@ class DecodeFields(Step):
         dense = set(self.dense)
         self._late = [field for field in own if field not in dense]
         names = [field.name for field in self._late]
-        indexed = [field.name for field in self._late if isinstance(field.stored_codec, IndexedCodec)]
-        self.encoded = [*names, *(SideIndexOf(name) for name in indexed if name in given.table.side_indexed)]
+        indexed = [
+            f for f in self._late if isinstance(f.stored_codec, IndexedCodec) and f.name in given.table.side_indexed
+        ]
+        self.encoded = [*names, *(SideIndexOf(f.name, at_any_cost=bool(f.stored_codec.file_format)) for f in indexed)]
         self.is_slow = not all(field.stored_codec.is_native for field in self._late)
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:

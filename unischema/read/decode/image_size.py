@@ -6,7 +6,7 @@ import numbers
 import random
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,8 @@ class Resize:
         ...     next(reader).image.shape
         (4, 16, 32)
     """
+
+    is_random: ClassVar[bool] = False
 
     size: Size | int
     fit: str = "crop"
@@ -88,6 +90,8 @@ class RandomResizedCrop:
         (4, 16, 16)
     """
 
+    is_random: ClassVar[bool] = True
+
     size: Size | int
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
@@ -105,6 +109,13 @@ class RandomResizedCrop:
             raise UsageError(f"scale is a share of the image's area, so at most 1, not {self.scale}.")
         check_flags(flip=self.flip, smooth=self.smooth)
         _check_dropping(self)
+
+
+Method = Resize | RandomResizedCrop
+
+
+def as_method(given: Any) -> Method:
+    return given if isinstance(given, Method) else Resize(given)
 
 
 def _check_dropping(method: Resize | RandomResizedCrop) -> None:

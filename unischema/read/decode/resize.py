@@ -1,5 +1,6 @@
 """The step that decodes image columns at the reader's `image_size`, and moves the fields that follow them."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unischema.dataset.digests import splitmix
 from unischema.dataset.metadata.manifest import Follows
 from unischema.errors import DataError, UsageError
 from unischema.native.loading import kernels
 from unischema.options import check_keys
 from unischema.read.decode import followers, pictures
 from unischema.read.decode.cells import Rows, SideIndexOf
-from unischema.read.decode.image_size import RandomResizedCrop, Resize, as_size, placements
+from unischema.read.decode.image_size import Method, RandomResizedCrop, Resize, as_method, as_size, placements
 from unischema.read.decode.layout import Layout
 from unischema.read.decode.step import Step, StepInput
 from unischema.schema import Unischema, UnischemaField
@@ -21,8 +23,6 @@ from unischema.schema.dtypes import NUMBERS
 from unischema.schema.images.geometry import Placements, Size
 from unischema.schema.ragged import Batch
 from unischema.schema.values import cast_scalar
-
-Method = Resize | RandomResizedCrop
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class _Group:
     objects: followers.Objects
     pad_values: Mapping[str, Any]
     """By mask, where it isn't zero."""
+    view: int | None
+    """Its number, if the image has several views."""
+
+    def named(self, name: str) -> str:
+        return name if self.view is None else f"{name}_{self.view}"
 
     @property
     def needs_image(self) -> bool:
@@ -48,7 +53,7 @@ class Resizer(Step):
         image_size, names = given.options.image_size, given.undecoded
         schema, follows = given.table.schema, given.table.follows
         self._groups = []
-        for image, method in _methods(image_size, schema, follows).items():
+        for image, view, method in _methods(image_size, schema, follows):
             own = {schema.fields[name]: link for name, link in follows.items() if link.image == image}
             masks = {field: link for field, link in own.items() if link.is_mask}
             if isinstance(method, Resize) and method.pad_value and not any(each.is_mask for each in follows.values()):
@@ -58,67 +63,100 @@ class Resizer(Step):
             objects = followers.Objects.of(image, method, size, schema, follows, names)
             if scaled or objects.links:
                 self._groups.append(
-                    _Group(schema.fields[image], method, size, scaled, objects, _pad_values(method, masks))
+                    _Group(schema.fields[image], method, size, scaled, objects, _pad_values(method, masks), view)
                 )
-        if not self._groups and isinstance(image_size, Mapping):
+        resizes_video = any(
+            name in given.schema.fields and field.stored_codec.file_format == "video"
+            for name, field in schema.fields.items()
+            if not isinstance(image_size, Mapping) or name in image_size
+        )
+        if not (self._groups or resizes_video) and isinstance(image_size, Mapping):
             raise UsageError(f"image_size names {list(image_size)}, but none of these fields is being read.")
-        if not self._groups:
+        if not (self._groups or resizes_video):
             raise UsageError(
                 "image_size is set, but none of the fields being read is a PNG or JPEG image. "
                 "To resize a field of arrays, name it, as in image_size={'image': (32, 32)}."
             )
         self._resized: dict[str, UnischemaField] = {}
+        outputs: dict[str, list[UnischemaField]] = {}
         for group in self._groups:
-            self._resized |= {f.name: f._replace(shape=(*group.size, *f.shape[2:])) for f in group.pictures}
-            self._resized |= group.objects.fields
-        self.decodes = set(self._resized)
-        self.layout = Layout(Unischema(given.schema.name, (given.schema.fields | self._resized).values()))
+            resized = {
+                f.name: f._replace(shape=(*group.size, *f.shape[2:])) for f in group.pictures
+            } | group.objects.fields
+            for name, field in resized.items():
+                self._resized[group.named(name)] = field._replace(name=group.named(name))
+                outputs.setdefault(name, []).append(self._resized[group.named(name)])
+        self.decodes = set(outputs)
+        self.made_from = {each.name: name for name, views in outputs.items() for each in views if each.name != name}
+        if taken := self.made_from.keys() & given.schema.fields.keys():
+            raise UsageError(f"A view would be called {min(taken)!r}, like a field. Leave that out of schema_fields.")
+        fields = [each for name, field in given.schema.fields.items() for each in outputs.get(name, [field])]
+        self.layout = Layout(Unischema(given.schema.name, fields))
         needed = [name for g in self._groups if g.needs_image for name in (g.image.name, *g.objects.columns)]
         cropped = [field.name for g in self._groups for field in g.pictures if _crops(g) and _smooth(g, field)]
         indexed = [SideIndexOf(name) for name in cropped if name in given.table.side_indexed and kernels()]
-        self.encoded = [*self._resized, *needed, *indexed]
-        self.is_random = any(isinstance(group.method, RandomResizedCrop) for group in self._groups)
+        self.encoded = [*outputs, *needed, *indexed]
+        self.is_random = any(group.method.is_random for group in self._groups)
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:
         batches: dict[str, NDArray[Any]] = {}
+        opened = functools.cache(lambda field: pictures.opened(field, rows))
         for group in self._groups:
-            sources = _Sources(group, seeds)
+            sources = _Sources(group, splitmix(seeds, np.full(len(seeds), group.view)) if group.view else seeds)
             for field in dict.fromkeys((group.image, *group.pictures) if group.needs_image else group.pictures):
                 try:
-                    images = pictures.opened(field, rows)
+                    images, name = opened(field), group.named(field.name)
                     places = sources.placements_of(images.sizes)
-                    if field.name in self._resized:
-                        batches[field.name] = images.placed(self._resized[field.name], places, _smooth(group, field))
+                    if name in self._resized:
+                        batches[name] = images.placed(self._resized[name], places, _smooth(group, field))
                     if field.name in group.pad_values:
-                        followers.pad_masks(batches[field.name], list(places), group.pad_values[field.name])
+                        followers.pad_masks(batches[name], list(places), group.pad_values[field.name])
                 except DataError as error:
                     raise error.at(field=field.name) from None
             if group.objects.links:
-                batches |= group.objects.decode(rows.encoded, list(sources.placements()))
+                moved = group.objects.decode(rows.encoded, list(sources.placements()))
+                batches |= {group.named(name): batch for name, batch in moved.items()}
         return dict(batches)
 
 
-def _methods(image_size: Any, schema: Unischema, follows: Mapping[str, Follows]) -> dict[str, Method]:
-    def as_method(given: Any) -> Method:
-        return given if isinstance(given, Method) else Resize(given)
-
+def _methods(
+    image_size: Any, schema: Unischema, follows: Mapping[str, Follows]
+) -> list[tuple[str, int | None, Method]]:
+    """Each image field with a method, or with a numbered method for each of its views."""
     if not isinstance(image_size, Mapping):
-        method, leaders = as_method(image_size), {link.image for link in follows.values()}
-        with_boxes = {link.image for link in follows.values() if link.box}
-        without_dropping = replace(method, min_visible=None, per_object=None) if with_boxes else method
-        return {
-            name: method if name in with_boxes else without_dropping
+        leaders, with_boxes = (
+            {link.image for link in follows.values() if link.box or every} for every in (True, False)
+        )
+        return [
+            (
+                name,
+                view,
+                method if name in with_boxes or not with_boxes else replace(method, min_visible=None, per_object=None),
+            )
+            for view, method in _views(image_size)
             for name, field in schema.fields.items()
             if name in leaders or (field.stored_codec.image_format and name not in follows)
-        }
+        ]
     check_keys(image_size, schema.fields, "image_size")
-    for name in image_size:
+    names = [name for name in image_size if schema.fields[name].stored_codec.file_format != "video"]
+    for name in names:
         field = schema.fields[name]
         if name in follows:
             raise UsageError(f"image_size: {name!r} moves with {follows[name].image!r}. Name that field instead.")
-        if len(field.shape) not in (2, 3) or field.type_name not in NUMBERS:
+        if (
+            len(field.shape) not in (2, 3)
+            or field.type_name not in NUMBERS
+            or field.stored_codec.file_format == "audio"
+        ):
             raise UsageError(f"image_size: {name!r} isn't an image: it is {field.type_name} of shape {field.shape}.")
-    return {name: as_method(given) for name, given in image_size.items()}
+    return [(name, view, method) for name in names for view, method in _views(image_size[name])]
+
+
+def _views(given: Any) -> list[tuple[int | None, Method]]:
+    """A list of numbers is one size. Any other list has an item for each view."""
+    if isinstance(given, list | tuple) and any(isinstance(each, Method | list | tuple) for each in given):
+        return [(number, as_method(each)) for number, each in enumerate(given)]
+    return [(None, as_method(given))]
 
 
 def _crops(group: _Group) -> bool:

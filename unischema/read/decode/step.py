@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,8 @@ class Step(ABC):
     """The stored cells and side indexes that this step needs in `Rows.encoded`."""
     dense: Sequence[UnischemaField] = ()
     """The fields that this step needs in `Rows.decoded`, decoded as soon as they are fetched."""
+    made_from: Mapping[str, str] = {}
+    """By each field that this step adds, the stored field that it is made from."""
     is_random = False
     """Whether this step uses the seeds."""
     is_slow = True

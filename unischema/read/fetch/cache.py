@@ -110,7 +110,9 @@ class GroupReader:
         table, fields = self._table, [name for name in self._names if isinstance(name, str)]
         found: dict[Column, pa.Array] = dict(table.read_into(group, fields, targets).items())
         indexes = [each for each in self._names if isinstance(each, SideIndexOf)]
-        return found | {each: table.side_indexes(each.field, table.rows_of(group)) for each in indexes}
+        return found | {
+            each: table.side_indexes(each.field, table.rows_of(group), each.at_any_cost) for each in indexes
+        }
 
     def close(self) -> None:
         self._recycler.close()

@@ -56,7 +56,9 @@ class RowFetcher:
         runs = itertools.groupby(self._pages(wanted), lambda each: _served(each.page, names))
         parts = [self._fetch_alike(list(pages), served, dense, encoded, threads) for served, pages in runs]
         fetched = Rows.joined(parts)
-        fetched.encoded |= {c: self._table.side_indexes(c.field, wanted) for c in columns if isinstance(c, SideIndexOf)}
+        fetched.encoded |= {
+            c: self._table.side_indexes(c.field, wanted, c.at_any_cost) for c in columns if isinstance(c, SideIndexOf)
+        }
         return fetched if order is None else fetched.take(order)
 
     def _pages(self, wanted: NDArray[np.int64]) -> list[_PageRows]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from unischema.read.options import ShuffleOptions
 from unischema.read.order import randomness
+from unischema.read.order.buckets import Buckets
 from unischema.read.order.randomness import Purpose
 
 ORDER_VERSION = 1
@@ -64,9 +65,10 @@ class EpochOrder:
         seed: int,
         epoch: int,
         shard_count: int,
+        buckets: Buckets | None = None,
     ) -> None:
         """`counts` and `weights` are each row group's selected rows, and the bytes that those take."""
-        self.seed, self.epoch = seed, epoch
+        self.seed, self.epoch, self._buckets = seed, epoch, buckets
         self._counts, self._weights, self._shuffle, self._shard_count = counts, weights, shuffle, shard_count
         used = np.flatnonzero(counts)
         visits = np.arange(len(used) * shuffle.slices)
@@ -79,15 +81,18 @@ class EpochOrder:
 
     def windows(self, start: int, stop: int) -> Iterator[ShuffleWindow]:
         """The windows that hold some places, in order."""
-        rows = int(self._places[-1])
-        size, longer = divmod(rows, self._shard_count)
         while start < stop:
-            shard = start // (size + 1) if start < longer * (size + 1) else (start - longer) // size
-            edges, weights = self._cut(*(shard_start(rows, s, self._shard_count) for s in (shard, shard + 1)))
+            edges, weights = self._cut(*self._shard_around(start))
             for number in range(int(np.searchsorted(edges, start, "right")) - 1, len(weights)):
                 if start < stop:
                     yield ShuffleWindow(int(edges[number]), int(edges[number + 1]), int(weights[number]))
                     start = int(edges[number + 1])
+
+    def _shard_around(self, place: int) -> tuple[int, int]:
+        rows = int(self._places[-1])
+        size, longer = divmod(rows, self._shard_count)
+        shard = place // (size + 1) if place < longer * (size + 1) else (place - longer) // size
+        return shard_start(rows, shard, self._shard_count), shard_start(rows, shard + 1, self._shard_count)
 
     def pieces(self, window: ShuffleWindow) -> list[Piece]:
         visits, edges = self._between(window.start, window.stop)
@@ -111,7 +116,13 @@ class EpochOrder:
         """The permutation within a window: for each place, an index into its contents laid end to end."""
         if not self._shuffle.rows:
             return np.arange(window.stop - window.start)
-        return randomness.permutation(self._bits(Purpose.WINDOW, window.start), window.stop - window.start)
+        bits = self._bits(Purpose.WINDOW, window.start)
+        mixed = randomness.permutation(bits, window.stop - window.start)
+        if self._buckets is None:
+            return mixed
+        lengths = np.concatenate([self._buckets.lengths(*each) for each in self.contents(window)])
+        first, stop = self._shard_around(window.start)
+        return self._buckets.arranged(mixed, lengths, window.start - first, window.stop == stop, bits)
 
     def _bits(self, purpose: Purpose, which: int = 0) -> np.random.PCG64:
         return randomness.bits(self.seed, self.epoch, purpose, which)

@@ -34,6 +34,8 @@ class JoinedParts:
         return self._footers.get(file, self._joined_footer) if part.column_files else self._table.footer(file)
 
     def read_bytes(self, file: int, start: int, end: int) -> bytes:
+        if not self._table.manifest.parts[file].column_files:
+            return self._table.read_bytes(file, start, end)
         pieces, offset = [], 0
         for each in _files(self._table.manifest.parts[file]):
             if (low := max(start - offset, 0)) < (high := min(end - offset, each.size)):

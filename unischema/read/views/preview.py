@@ -10,12 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
+from unischema.dataset.media_cells import media_in
 from unischema.dataset.table import Table
 from unischema.errors import UsageError
 from unischema.options import check_choice, check_count
 from unischema.read.select.picking import stored_columns
 from unischema.read.views import tiles
 from unischema.schema import UnischemaField, columns
+from unischema.schema.codecs.media import MediaCodec
 from unischema.schema.dtypes import NUMBERS
 from unischema.schema.images.colors import channels_of
 from unischema.schema.images.geometry import BOX_FORMATS
@@ -40,7 +42,7 @@ class _Roles:
         return [self.image, *self.masks, *self.boxes, *self.captions, *self.instances, *self.keypoints]
 
 
-Fetch = Callable[[int, Sequence[str]], Mapping[str, Any]]
+Fetch = Callable[[int, Sequence[str]], dict[str, Any]]
 """Gives some fields of a row, decoded."""
 
 
@@ -83,7 +85,11 @@ def contact_sheet(
         draw = np.random.default_rng(options.seed).choice
         chosen = sorted(draw(table.num_rows if among is None else among, count, replace=False).tolist())
     # One row at a time, so that only one full-size image is ever held.
-    drawn = [_tile(number, fetch(number, roles.names), roles, table, tile) for number in chosen]
+    if isinstance(table.schema.fields[roles.image].stored_codec, MediaCodec):
+        rows = (fetch(n, roles.captions) | {roles.image: _media_picture(table, roles.image, n, tile)} for n in chosen)
+    else:
+        rows = (fetch(number, roles.names) for number in chosen)
+    drawn = [_tile(number, row, roles, table, tile) for number, row in zip(chosen, rows, strict=True)]
     return tiles.sheet(drawn, math.ceil(math.sqrt(1.5 * count))), chosen
 
 
@@ -100,7 +106,21 @@ def _first_by(table: Table, name: str, descending: bool, among: NDArray[np.int64
     return list(rows[columns.to_numpy(order[:count])].tolist())
 
 
+def _media_picture(table: Table, name: str, row: int, side: int) -> NDArray[np.uint8] | None:
+    """A waveform of a sound's first minute, or some frames from all through a video."""
+    (found,), field = media_in(table, name, np.array([row])), table.schema.fields[name]
+    codec: Any = field.stored_codec
+    if found is None:
+        return None
+    length = codec.length(found[1])
+    if codec.kind == "audio":
+        return tiles.waveform(codec.samples(field, *found, 0, min(length, 60 * codec.sample_rate)), side)
+    return tiles.frame_strip(list(codec.frames(*found, [length * (2 * n + 1) // 8 for n in range(4)])))
+
+
 def _is_drawable(field: UnischemaField) -> bool:
+    if isinstance(field.stored_codec, MediaCodec):
+        return True
     return len(field.shape) in (2, 3) and field.type_name in NUMBERS and channels_of(field.shape) in (None, 1, 3, 4)
 
 
@@ -111,13 +131,12 @@ def _roles(table: Table, chosen: str | None) -> _Roles:
     drawable = [name for name, field in fields.items() if _is_drawable(field) and name not in objects]
     if not drawable:
         raise UsageError(
-            f"{table} has no field to draw: none holds numbers of the shape (H, W) or (H, W, C). "
-            "`unischema head` prints its rows."
+            f"{table} has no field to draw: none holds images, sound or video. `unischema head` prints its rows."
         )
 
     def unlike_a_photo(name: str) -> tuple[bool, ...]:
         field = fields[name]
-        return name in follows, not field.stored_codec.image_format, field.type_name != "uint8"
+        return name in follows, not field.stored_codec.file_format, len(field.shape) > 3, field.type_name != "uint8"
 
     image = min(drawable, key=unlike_a_photo) if chosen is None else chosen
     check_choice(image, drawable, "The field to draw")

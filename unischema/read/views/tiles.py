@@ -14,6 +14,7 @@ from unischema.schema.images import colors, geometry, objects, resample
 from unischema.schema.images.raster import Pixels, Raster
 
 _BACKGROUND, _TEXT = (36, 36, 40), (232, 232, 232)
+_WAVE = (110, 190, 255)
 _GAP, _LINE_HEIGHT, _FONT_SIZE = 6, 15, 12
 _MASK_OPACITY = 0.5
 _GOLDEN_RATIO = 0.618033988749895
@@ -87,6 +88,22 @@ class Picture:
         for place, line in enumerate(lines):
             draw.text((0, side + 2 + _LINE_HEIGHT * place), _clipped(line, side), _TEXT, _font())
         return tile
+
+
+def waveform(samples: NDArray[Any], side: int) -> Pixels:
+    """Each column of pixels spans the least and the greatest of its samples. The loudest sample reaches the edge."""
+    samples = np.nan_to_num(samples.reshape(len(samples), -1).mean(axis=1))
+    starts = np.arange(side) * len(samples) // side
+    low, high = (each.reduceat(samples, starts) for each in (np.minimum, np.maximum))
+    heights = np.linspace(1, -1, side // 2)[:, None] * (np.abs(samples).max() or 1)
+    step = abs(heights[0, 0] - heights[1, 0])
+    is_drawn = (heights >= low - step / 2) & (heights <= high + step / 2)
+    return np.where(is_drawn[..., None], _WAVE, _BACKGROUND).astype(np.uint8)
+
+
+def frame_strip(frames: Sequence[Pixels]) -> Pixels:
+    """Four frames, in two rows."""
+    return np.concatenate([np.concatenate(frames[:2], axis=1), np.concatenate(frames[2:], axis=1)])
 
 
 def sheet(tiles: Sequence[Image.Image], across: int) -> Image.Image:

@@ -37,8 +37,12 @@ class IndexedCodec(Codec):
 
     def checked_side_index(self, cell: memoryview, stored: memoryview) -> bytes:
         """The side index in the stored bytes, or nothing if those are damaged or belong to another cell."""
+        return self.side_index_for(xxhash.xxh3_64_intdigest(cell), stored)
+
+    def side_index_for(self, checksum: int, stored: memoryview) -> bytes:
+        """The same for a cell that isn't at hand, given its XXH3."""
         digest, index = stored[:_DIGEST_BYTES], bytes(stored[_DIGEST_BYTES:])
-        return index if index and digest == xxhash.xxh3_64_digest(index, xxhash.xxh3_64_intdigest(cell)) else b""
+        return index if index and digest == xxhash.xxh3_64_digest(index, checksum) else b""
 
     def decode_batch(self, field: FieldLike, column: pa.Array, side_indexes: Sequence[memoryview] | None) -> Batch:
         if side_indexes is None:

@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import re
+import string
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
@@ -16,6 +17,7 @@ import pyarrow as pa
 
 from unischema.errors import DataError
 from unischema.mapping.entry_names import column_entries, marked_cells
+from unischema.options import check_choice
 from unischema.sources import files
 from unischema.sources.labelling.file_column import FILE_COLUMNS, IMAGE_NAME, choose_file_column
 from unischema.sources.labelling.file_lists import DELIMITER, TABLE_NAME, FileList, names_image
@@ -64,6 +66,15 @@ class Columns:
             return dict(zip(self.header, value, strict=False))
         row = value if isinstance(value, dict) else {}
         return {key.removeprefix("@"): cell for key, cell in row.items()} if self.file_entries else row
+
+    def file_named(self, row: dict[str, Any], column: str) -> str:
+        """What a row says in one of the `file_entries`, which may be a template such as `{id}_{start:0>6}.mp4`."""
+        if column in self.header:
+            return "" if row.get(column) is None else str(row[column])
+        try:
+            return column.format_map({name: "" if cell is None else str(cell).strip() for name, cell in row.items()})
+        except (KeyError, ValueError) as error:
+            raise DataError(f"{column!r} can't be filled in ({error}). Its cells are text, so pad with :0>6.") from None
 
     def entries(self, row: dict[str, Any], taken: frozenset[str]) -> dict[str, Any]:
         """A row's cells, with `label` and `class_name` if it has a class."""
@@ -140,7 +151,11 @@ class LabelTable:
         marked = {name: name for name, given in zip(header, table.header, strict=True) if name != given}
         if marks_files and options.file_column:
             marked = {header[table.index(options.file_column)]: "image"} | marked
-        marked |= {header[table.index(column)]: entry for entry, column in (file_columns or {}).items()}
+        for entry, column in (file_columns or {}).items():
+            is_template = table.find(column) is None and (named_columns := _columns_in(column))
+            for name in named_columns if is_template else ():
+                check_choice(name, header, f"A column in {column!r}")
+            marked[column if is_template else header[table.index(column)]] = entry
         self.columns = Columns(self.name, header, table.delimiter, "", None, tuple(marked.items()))
         self._split = None if options.split_column is None else header[table.index(options.split_column)]
         if header:
@@ -254,6 +269,13 @@ class _JsonLines(Table):
         for line, state in self.states.items():
             value = json.loads(state)
             yield Row(line, _texts(value if isinstance(value, dict) else {}, self.header))
+
+
+def _columns_in(template: str) -> list[str]:
+    try:
+        return [name for _, name, _, _ in string.Formatter().parse(template) if name is not None]
+    except ValueError:
+        return []
 
 
 def _parquet_rows(stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:

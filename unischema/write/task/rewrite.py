@@ -157,10 +157,7 @@ class RewritePart:
             rows = np.flatnonzero(kept[start:stop])
             read = table.read(group, [name for name in names if name in before and (len(rows) or name in counts)])
             for name in read.keys() & table.side_indexed:
-                indexes = columns.binary_cells(table.side_indexes(name, table.rows_of(group)))
-                for cell, index in zip(columns.binary_cells(read[name]), indexes, strict=True):
-                    if cell and index:
-                        before[name].stored_codec.remember_side_index(cell, index)
+                table.remember_side_indexes(group, name, read[name])
             cells = {name: conform(column, fields[name]) for name, column in read.items()}
             if len(rows):
                 cells |= edit.cells(_StoredCells(table, group, dict(read)), range(start, stop))
