@@ -50,6 +50,8 @@ def test_tensorflow_parses_the_records_by_the_spec(tmp_path, run):
         assert [text.decode() for text in each["note"].values.numpy()] == ([row["note"]] if row["note"] else [])
 
 
+# The webdataset library leaves its files open.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("large_from", [0, 1 << 30])
 def test_a_webdataset_pipeline_reads_the_export_as_it_read_the_source(tmp_path, run, monkeypatch, large_from):
     import webdataset

@@ -98,7 +98,7 @@ def test_a_clip_has_the_frames_that_are_shown_at_its_instants(tmp_path, extensio
 
 
 def test_frames_are_upright_and_share_one_window(tmp_path):
-    content = video_file(EVEN[:4], rotation=90)
+    content = video_file(EVEN[:4], size=(32, 8), rotation=90)
     url, upright = write(tmp_path / "turned", "video", [content]), np.rot90(all_frames(content), axes=(1, 2))
     np.testing.assert_array_equal(open_dataset(url)[0].video, upright)
     image = {"dtype": "uint8", "shape": [None, None, 3], "codec": "png"}
@@ -166,7 +166,7 @@ def test_a_clip_of_a_long_file_fetches_and_checks_only_its_blocks(tmp_path, monk
 def test_clips_resume_exactly_in_every_pool(tmp_path, pool):
     rows = [{"audio": sound_file(tone(1, 200 + 50 * n)), "video": video_file(EVEN[: 10 + n])} for n in range(6)]
     materialize(rows, {"fields": {"audio": AUDIO, "video": VIDEO}}, tmp_path, **LOCAL)
-    options = {"clip": Clip(frames=2, fps=10), "batch_size": 2, "num_epochs": 2}
+    options = {"clip": Clip(frames=2, fps=10), "image_size": 16, "batch_size": 2, "num_epochs": 2}
     with make_reader(tmp_path, seed=3, **options) as reader:
         next(reader)
         state, rest = reader.state_dict(), [next(reader) for _ in range(5)]

@@ -10,7 +10,7 @@ from tests.support.proposing import column, init_and_run
 from tests.support.sources import write_files
 from unischema.errors import DataError
 from unischema.propose import job
-from unischema.propose.dialect import Dialect
+from unischema.propose.dialect import TableDialect
 from unischema.propose.proposal import with_guesses
 from unischema.propose.recognisers import RECOGNISERS
 from unischema.propose.recognisers.paired import file_for_each_image
@@ -73,8 +73,8 @@ def test_recognisers_list_each_folder_once(tmp_path, monkeypatch):
 
 
 def test_a_plans_dialect_is_found_once(tmp_path, monkeypatch):
-    found, find = [], Dialect.__init__
-    monkeypatch.setattr(Dialect, "__init__", lambda self, url, *rest: found.append(url) or find(self, url, *rest))
+    found, find = [], TableDialect.__init__
+    monkeypatch.setattr(TableDialect, "__init__", lambda self, url, *rest: found.append(url) or find(self, url, *rest))
     folder = write_files(tmp_path, IMAGES | {"plan.csv": "@image;w;split\na.png;1,5;train\nb.png;NA;val\n"})
     proposal = job.propose(folder, Storage())
     assert found == [str(folder / "plan.csv")]

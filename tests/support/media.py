@@ -1,6 +1,7 @@
 """Tones and videos of numbered frames, in files that soundfile and PyAV write."""
 
 import io
+import math
 from fractions import Fraction
 
 import av
@@ -74,4 +75,8 @@ def all_samples(content, new_rate=16000):
             samples, rate = file.read(file.frames, "float32", always_2d=True), file.samplerate
     frame = av.AudioFrame.from_ndarray(samples.mean(axis=1)[None], "flt", "mono")
     frame.sample_rate, resampler = rate, av.AudioResampler("flt", "mono", new_rate)
-    return np.concatenate([each.to_ndarray()[0] for each in (*resampler.resample(frame), *resampler.resample(None))])
+    whole = np.concatenate([each.to_ndarray()[0] for each in (*resampler.resample(frame), *resampler.resample(None))])
+    # The field's length is always rounded up. FFmpeg's is rounded either way, so it may lack the last sample.
+    lacking = math.ceil(len(samples) * new_rate / rate) - len(whole)
+    assert lacking in (0, 1)
+    return np.pad(whole, (0, lacking))

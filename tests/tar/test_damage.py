@@ -15,7 +15,7 @@ from tests.support.tars import members_of, numbered, tar_bytes
 from tests.tar.fuzzing import read_every_way, seed_archives, with_right_checksums
 from unischema.errors import DataError
 from unischema.tar.reader import regrouped_samples, streamed_samples
-from unischema.tar.samples import Ignored, TarOptions
+from unischema.tar.samples import StrayMembers, TarOptions
 
 SAMPLES = [("a", {"cls": b"1", "jpg": b"A" * 600}), ("n" * 120, {"txt": b""}), ("z", {"cls": b"2"})]
 both_readers = pytest.mark.parametrize("reader", [regrouped_samples, streamed_samples])
@@ -70,7 +70,7 @@ def test_damage_to_a_long_name_leaves_its_member_accounted_for(reader, format):
     start = layout(data)[0][2].offset + 512
     for position in range(start, start + 140):
         for value in b"\0./x\n":
-            ignored = Ignored()
+            ignored = StrayMembers()
             try:
                 samples = read(reader, data[:position] + bytes([value]) + data[position + 1 :], ignored)
             except DataError:

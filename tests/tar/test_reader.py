@@ -20,7 +20,7 @@ from unischema.tar import reader
 from unischema.tar.headers import Scanner
 from unischema.tar.indexing import build_index
 from unischema.tar.reader import index_file, read_file, regrouped_samples, streamed_samples
-from unischema.tar.samples import Ignored, TarOptions
+from unischema.tar.samples import StrayMembers, TarOptions
 
 DEFAULTS = TarOptions()
 LONG = "folder-" * 12 + "/" + "name-" * 12
@@ -119,9 +119,9 @@ def test_junk_is_counted_and_splits_no_sample(read):
     ]
     folder, fifo = link("d.x", "", tarfile.DIRTYPE), link("d/a.pipe", "", tarfile.FIFOTYPE)
     data = tar_bytes([folder, ("d/a.jpg", b"A"), *((name, b"junk") for name in junk), fifo, ("d/a.cls", b"1")])
-    ignored = Ignored()
+    ignored = StrayMembers()
     assert read(data, DEFAULTS, ignored) == [("d/a", {"jpg": b"A", "cls": b"1"})]
-    assert ignored == Ignored(8, [*junk, "d/a.pipe"])
+    assert ignored == StrayMembers(8, [*junk, "d/a.pipe"])
 
 
 @every_way
@@ -139,7 +139,7 @@ WHOLE = [("a", {"jpg": b"A", "cls": b"0"}), ("b", {"jpg": b"B", "cls": b"1"})]
 def test_a_compressed_file_is_regrouped_however_large(tmp_path, monkeypatch, spool_bytes, members):
     monkeypatch.setattr(reader, "SPOOL_BYTES", spool_bytes)
     (tmp_path / "x").write_bytes(gzip.compress(tar_bytes([*members, ("README", b"")])))
-    ignored = Ignored()
+    ignored = StrayMembers()
     assert index_file(Storage(), str(tmp_path / "x"), DEFAULTS) is None
     assert pairs(read_file(Storage(), str(tmp_path / "x"), DEFAULTS, ignored)) == WHOLE
     assert ignored.count == 1

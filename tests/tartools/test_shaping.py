@@ -16,7 +16,7 @@ from tests.support.tars import numbered, read_by_others, read_by_webdataset, unp
 from unischema.tar import TarIterator
 from unischema.tar.samples import TarSample
 from unischema.tartools.shuffling import buffered_shuffle
-from unischema.tartools.sort import Scratch, shuffled_samples
+from unischema.tartools.sort import SpillSpace, shuffled_samples
 
 
 def test_cat_counts_skipped_samples_and_records_the_first_source(run):
@@ -69,13 +69,15 @@ def test_the_shuffle_buffer_gives_each_item_once_wherever_the_input_ends(length,
 @pytest.mark.parametrize("buffer", [None, 3])
 def test_shuffle_favours_no_order(buffer):
     samples = [TarSample(key, {}) for key in "abc"]
-    orders = Counter("".join(s.key for s in shuffled_samples(samples, seed, buffer, Scratch())) for seed in range(180))
+    orders = Counter(
+        "".join(s.key for s in shuffled_samples(samples, seed, buffer, SpillSpace())) for seed in range(180)
+    )
     assert len(orders) == 6 and min(orders.values()) > 15
 
 
 def test_shuffle_with_a_buffer_streams():
     endless = (TarSample(str(n), {}) for n in range(10**9))
-    with contextlib.closing(shuffled_samples(endless, 0, 5, Scratch())) as samples:
+    with contextlib.closing(shuffled_samples(endless, 0, 5, SpillSpace())) as samples:
         assert int(next(samples).key) < 5
 
 

@@ -26,7 +26,7 @@ from unischema.sources import AnnotationsSource, DatasetSource, ImagesSource, Ta
 from unischema.sources.dataset import in_format_2
 from unischema.storage import urls
 from unischema.write.plan import contents
-from unischema.write.plan.contents import Contents
+from unischema.write.plan.contents import ContentHashes
 from unischema.write.task import recording
 
 LOCAL = {"engine": "local", "workers": 1}
@@ -463,7 +463,7 @@ def format_2_ledger():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recording, "record_of", record_of)
-        patch.setattr(Contents, "head", lambda contents, file: None)
+        patch.setattr(ContentHashes, "head", lambda contents, file: None)
         patch.setattr(urls, "identity", urls.redact)
         yield
 

@@ -21,7 +21,8 @@ def media_in(table: Table, name: str, rows: NDArray[np.int64]) -> list[tuple[Cel
 
     A file is fetched only as it is read. But where a row has no sound index, its row group is read at once.
     """
-    codec, found = cast(MediaCodec, table.schema.fields[name].stored_codec), {}
+    codec = cast(MediaCodec, table.schema.fields[name].stored_codec)
+    found: dict[int, tuple[Cell, Facts] | None] = {}
     stored = table.side_indexes(name, rows, at_any_cost=True) if name in table.side_indexed and len(rows) else None
     for row, side_index in zip(rows.tolist(), columns.binary_cells(stored) if stored else (), strict=False):
         file = int(table.file_starts.searchsorted(row, "right")) - 1

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.metadata.manifest import Follows
-from unischema.dataset.parquet.targets import Target
+from unischema.dataset.parquet.targets import ColumnTarget
 from unischema.dataset.row_index import IndexPage
 from unischema.errors import DataError
 from unischema.schema import Unischema
@@ -85,7 +85,7 @@ class Table(ABC):
         with self.naming(group):
             return self.read_group(*self.locate(group), names)
 
-    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, pa.Array]:
+    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, ColumnTarget]) -> dict[str, pa.Array]:
         """Like `read`, but a column that has a target may fill that instead."""
         return self.read(group, names)
 

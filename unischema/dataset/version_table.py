@@ -24,7 +24,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE, RowSources
 from unischema.dataset.parquet.file import Footer, Footers, read_fields, verify_footer
-from unischema.dataset.parquet.targets import Target
+from unischema.dataset.parquet.targets import ColumnTarget
 from unischema.dataset.recent import Recent
 from unischema.dataset.row_index import PAGE_ROWS, IndexPage
 from unischema.dataset.side_indexes import SideIndexReader
@@ -71,12 +71,12 @@ class VersionTable(Table):
     def read_group(self, file: int, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
         return self._read_fields(file, group, names, {})
 
-    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, pa.Array]:
+    def read_into(self, group: int, names: Sequence[str], targets: Mapping[str, ColumnTarget]) -> dict[str, pa.Array]:
         # Only in our own files is each column sure to be compressed alike in all row groups.
         return self._read_fields(*self.locate(group), names, targets if self.manifest.layout == "native" else {})
 
     def _read_fields(
-        self, file: int, group: int, names: Sequence[str], targets: Mapping[str, Target]
+        self, file: int, group: int, names: Sequence[str], targets: Mapping[str, ColumnTarget]
     ) -> dict[str, pa.Array]:
         part, detached = self.manifest.parts[file], self.manifest.detached
         found: dict[str, pa.Array] = {}

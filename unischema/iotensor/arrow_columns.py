@@ -12,7 +12,7 @@ from unischema.iotensor.column import (
     OBJECT,
     Array,
     Column,
-    Contents,
+    FileContents,
     Key,
     Shape,
     at_most,
@@ -50,7 +50,7 @@ class ArrowColumn(Column):
         return concatenate([to_numpy(piece, self._path) for piece in self._read(start, stop)])
 
 
-def table_of(resources: Resources, schema: Any, count: Callable[[int | None], int], read: ReadField) -> Contents:
+def table_of(resources: Resources, schema: Any, count: Callable[[int | None], int], read: ReadField) -> FileContents:
     """One column a field; a struct gives one for each of its own fields, named `outer.inner`."""
     columns: dict[Key, Column] = {}
     for position, field in enumerate(schema):
@@ -62,10 +62,10 @@ def table_of(resources: Resources, schema: Any, count: Callable[[int | None], in
             if name in columns:
                 raise DataError(f"it has two columns named {name!r}. Rename one.", source=resources.name)
             columns[name] = ArrowColumn(resources.label(name), field.type, path, count, read_field)
-    return Contents(columns)
+    return FileContents(columns)
 
 
-def table_in_memory(resources: Resources, table: Any) -> Contents:
+def table_in_memory(resources: Resources, table: Any) -> FileContents:
     """A table that is at hand, so that lists which all have one length can be given as a dense axis."""
     fields = [_with_fixed_lists(column) for column in table.columns]
     schema = pa.schema([(name, field.type) for name, field in zip(table.column_names, fields, strict=True)])

@@ -24,7 +24,7 @@ def untraced(function: F) -> F:
 
 
 @dataclasses.dataclass(frozen=True)
-class Backend:
+class TensorLibrary:
     name: str = "tensorflow"
     null_fill: Any = None
 
@@ -40,9 +40,9 @@ class Backend:
     def dtype(self, column: Column) -> Any:
         return column.dtype if self.name == "numpy" else tensor_dtype(column)
 
-    def for_column(self, key: object) -> "Backend":
+    def for_column(self, key: object) -> "TensorLibrary":
         if isinstance(self.null_fill, dict):
-            return Backend(self.name, self.null_fill.get(key))
+            return TensorLibrary(self.name, self.null_fill.get(key))
         return self
 
     def value(self, column: Column, selected: Any, axes: Shape) -> Any:

@@ -105,7 +105,7 @@ class NullsOf(Column):
 
 
 @dataclasses.dataclass
-class Contents:
+class FileContents:
     """An opened file: a table of `columns`, or a `main` column with others beside it."""
 
     columns: Mapping[Key, Column] = dataclasses.field(default_factory=dict)

@@ -9,7 +9,7 @@ import numpy as np
 
 from unischema.dataset.recent import Recent
 from unischema.errors import DataError, UsageError
-from unischema.iotensor.backends import Backend, tensor_dtype, tensorflow, untraced
+from unischema.iotensor.backends import TensorLibrary, tensor_dtype, tensorflow, untraced
 from unischema.iotensor.column import Column, Key, blocks
 from unischema.iotensor.opening import Options, backend_of, open_view
 from unischema.iotensor.symbolic import deferred_select, stacked
@@ -203,7 +203,7 @@ class GraphTensor:
             key = opened.columns[key]
         return opened if key is None else opened(key)
 
-    def _find(self, key: Key | None, filename: bytes) -> tuple[Column, Backend]:
+    def _find(self, key: Key | None, filename: bytes) -> tuple[Column, TensorLibrary]:
         ((column, backend),) = self._view(key, filename).parts()
         spec, dtype = self._specs[key], tensor_dtype(column)
         if dtype != spec.dtype or not spec.shape[1:].is_compatible_with(column.item_shape):

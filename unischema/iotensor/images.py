@@ -22,7 +22,7 @@ from unischema.refs.fileref import FileRef, as_ref, as_storage, locate
 from unischema.refs.splitting import looks_like_tar
 from unischema.storage import Storage, urls
 from unischema.storage.compression import decompressed
-from unischema.tar.headers import BLOCK, Cursor, Kind, Scanner
+from unischema.tar.headers import BLOCK, Kind, Scanner, TarCursor
 from unischema.tar.names import clean_name
 
 Options = Mapping[str, Any] | None
@@ -249,7 +249,7 @@ class _Resolver:
             stack, self._url = self._resources.stack, None
             stack.close()
             whole = FileRef(ref.url, compression=ref.compression)
-            self._archive = Cursor(stack.enter_context(whole.open(self._storage)))
+            self._archive = TarCursor(stack.enter_context(whole.open(self._storage)))
         self._url = None  # a read that fails leaves the position unknown
         if not self._archive.move_to(ref.start) or len(data := self._archive.read(ref.size)) != ref.size:
             raise cut_short(ref.name, ref.end or 0)

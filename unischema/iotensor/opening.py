@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, TypeVar
 
 from unischema.errors import UsageError
-from unischema.iotensor.backends import Backend
-from unischema.iotensor.column import Contents
-from unischema.iotensor.source import Resources, Source
+from unischema.iotensor.backends import TensorLibrary
+from unischema.iotensor.column import FileContents
+from unischema.iotensor.source import ByteSource, Resources
 from unischema.iotensor.symbolic import is_symbolic
 from unischema.iotensor.views import View
 from unischema.options import suggest
@@ -31,8 +31,8 @@ class Options(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
 
 
-def backend_of(options: Options) -> Backend:
-    return Backend(options.get("backend", "tensorflow"), options.get("null_fill"))
+def backend_of(options: Options) -> TensorLibrary:
+    return TensorLibrary(options.get("backend", "tensorflow"), options.get("null_fill"))
 
 
 def open_view(view_type: type[V], kind: str, target: Any, options: Options, settings: dict[str, Any]) -> V:
@@ -53,10 +53,10 @@ def open_view(view_type: type[V], kind: str, target: Any, options: Options, sett
             raise UsageError(f"IOTensor.from_{kind} reads no file, so it takes no storage_options.")
         arguments: tuple[Any, ...] = (resources, target)
     else:
-        resources = Source(as_ref(target), storage)
+        resources = ByteSource(as_ref(target), storage)
         arguments = (resources,)
     try:
-        contents: Contents = opener(*arguments, **settings)
+        contents: FileContents = opener(*arguments, **settings)
         name = options.get("name") or resources.name
         if isinstance(backend.null_fill, dict):
             for key in backend.null_fill.keys() - contents.columns.keys():

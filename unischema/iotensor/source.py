@@ -40,7 +40,7 @@ class Resources:
         return f"{self.name}, column {column!r}"
 
 
-class Source(Resources):
+class ByteSource(Resources):
     """A file's bytes by position. No file offset is shared, so threads and forked workers can all read."""
 
     def __init__(self, ref: FileRef, storage: Storage) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import DataError
-from unischema.iotensor.backends import Backend, holds_arrays, tensorflow
+from unischema.iotensor.backends import TensorLibrary, holds_arrays, tensorflow
 from unischema.iotensor.column import Array, Column, Shape
 from unischema.iotensor.indexing import select
 
@@ -23,7 +23,7 @@ def is_symbolic(key: Any) -> bool:
 
 
 def deferred_select(
-    find: Callable[..., tuple[Column, Backend]],
+    find: Callable[..., tuple[Column, TensorLibrary]],
     arguments: Sequence[Any],
     key: Any,
     dtype: Any,
@@ -60,7 +60,7 @@ def axes_of(column: Column, key: Any) -> Shape:
     return (None, *column.item_shape)
 
 
-def stacked(column: Column, backend: Backend, selected: Any, axes: Shape) -> Array:
+def stacked(column: Column, backend: TensorLibrary, selected: Any, axes: Shape) -> Array:
     """A dense array, which is all that an op can give."""
     if not holds_arrays(column, axes):
         return backend.dense(column, selected, axes)

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from unischema.errors import UsageError
-from unischema.iotensor.backends import Backend, item_spec, tensor_dtype, tensorflow, untraced
-from unischema.iotensor.column import Array, Column, Contents, Key, NullsOf, blocks
+from unischema.iotensor.backends import TensorLibrary, item_spec, tensor_dtype, tensorflow, untraced
+from unischema.iotensor.column import Array, Column, FileContents, Key, NullsOf, blocks
 from unischema.iotensor.indexing import select
 from unischema.iotensor.source import Resources
 from unischema.iotensor.symbolic import axes_of, deferred_select, is_symbolic
@@ -29,17 +29,17 @@ class View(Sequence[Any]):
     autograph_info__ = None  # see `untraced`
 
     name: str
-    contents: Contents
+    contents: FileContents
     _resources: Resources
-    _backend: Backend
+    _backend: TensorLibrary
 
     @classmethod
-    def of(cls, contents: Contents, resources: Resources, backend: Backend, name: str) -> Self:
+    def of(cls, contents: FileContents, resources: Resources, backend: TensorLibrary, name: str) -> Self:
         view = cls.__new__(cls)  # calling IOTensor itself is an error, which names the constructors
         view.contents, view._resources, view._backend, view.name = contents, resources, backend, name
         return view
 
-    def _derived(self, contents: Contents, backend: Backend | None = None) -> Self:
+    def _derived(self, contents: FileContents, backend: TensorLibrary | None = None) -> Self:
         return self.of(contents, self._resources, backend or self._backend, self.name)
 
     @property
@@ -90,22 +90,22 @@ class View(Sequence[Any]):
         """One column, or a table of several."""
         keys = [self.key_of(column) for column in columns]
         if len(keys) == 1:
-            return self._derived(Contents(main=self.contents.columns[keys[0]]), self._backend.for_column(keys[0]))
+            return self._derived(FileContents(main=self.contents.columns[keys[0]]), self._backend.for_column(keys[0]))
         chosen = {key: self.contents.columns[key] for key in keys}
-        return self._derived(Contents(chosen, metadata=self.metadata, independent=self.contents.independent))
+        return self._derived(FileContents(chosen, metadata=self.metadata, independent=self.contents.independent))
 
     def isnull(self, column: Any = None) -> Self:
         """A column that says which rows are null."""
         values = self.contents.main if column is None else self.contents.columns[self.key_of(column)]
         if values is None:
             raise UsageError(f"{self.name} is a table. Name a column: t.isnull('column').")
-        return self._derived(Contents(main=NullsOf(values)))
+        return self._derived(FileContents(main=NullsOf(values)))
 
     def close(self) -> None:
         """Close the file, also for the columns and windows that were taken from it."""
         self._resources.close()
 
-    def parts(self) -> list[tuple[Column, Backend]]:
+    def parts(self) -> list[tuple[Column, TensorLibrary]]:
         # The columns that make up a row, each with the backend that fills its nulls.
         self._resources.check_open()
         main, columns = self.contents.main, self.contents.columns
@@ -142,7 +142,7 @@ class View(Sequence[Any]):
             raise IndexError(f"{self.name} is empty.")
         return self._pack([self._select(column, backend, key) for column, backend in parts])
 
-    def _select(self, column: Column, backend: Backend, key: Any) -> Any:
+    def _select(self, column: Column, backend: TensorLibrary, key: Any) -> Any:
         if is_symbolic(key):
             shape = (None, *column.item_shape)
             return deferred_select(lambda: (column, backend), (), key, tensor_dtype(column), shape)
@@ -189,10 +189,10 @@ class View(Sequence[Any]):
         """Every run of `size` consecutive rows."""
         check_count(size, "size")
         if self.contents.main is not None:
-            contents = Contents(main=_Windows(self.contents.main, size))
+            contents = FileContents(main=_Windows(self.contents.main, size))
         else:
             windows = {key: _Windows(column, size) for key, column in self.contents.columns.items()}
-            contents = Contents(windows, independent=self.contents.independent)
+            contents = FileContents(windows, independent=self.contents.independent)
         return self._derived(contents)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

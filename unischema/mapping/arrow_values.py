@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from unischema.schema import columns
 from unischema.schema.casts.results import Cast, Column, as_list, by_distinct, by_type, call_each
 from unischema.schema.casts.scalars import cast_scalars
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 from unischema.schema.columns import object_column
 
-_TEXT = Target("str", "string", pa.string())
+_TEXT = CastTarget("str", "string", pa.string())
 
 
 def python_values(column: pa.Array) -> list[Any]:

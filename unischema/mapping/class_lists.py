@@ -11,7 +11,7 @@ from typing import Any
 from unischema.errors import DataError, NotFoundError, UsageError
 from unischema.storage import Storage, urls
 from unischema.storage.streams import open_plain
-from unischema.text import Table, decode, parse_json, parse_yaml, read_table
+from unischema.text import TextTable, decode, parse_json, parse_yaml, read_table
 from unischema.text.decoding import composed
 from unischema.text.numbers import is_digits, is_number
 
@@ -93,7 +93,7 @@ def _from_document(document: Any) -> Any:
 def _from_table(text: str, name: str) -> list[str] | dict[str, str]:
     """A table with a column of names, and perhaps one of what the data calls them. Two columns need no header."""
 
-    def read(columns: list[str] | None = None) -> Table:
+    def read(columns: list[str] | None = None) -> TextTable:
         return read_table(io.BytesIO(text.encode()), name, likely=(*_KEY_COLUMNS, *_NAME_COLUMNS), columns=columns)
 
     table = read()

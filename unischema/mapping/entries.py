@@ -15,7 +15,7 @@ _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|lz4)\s*\Z", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class EntryPath:
     """An entry, or a path inside one."""
 
     text: str
@@ -45,7 +45,7 @@ def name_in(entries: Mapping[str, Any], wanted: str) -> str | None:
     return names[0] if names else None
 
 
-def missing(origins: tuple[Origin, ...], present: list[str]) -> str:
+def missing(origins: tuple[EntryPath, ...], present: list[str]) -> str:
     """Why a sample that has only the entries `present` is a reject."""
     wanted = " or ".join(repr(origin.text) for origin in origins)
     return (
@@ -64,7 +64,7 @@ class Entries:
         self._limits = limits
         self._documents: dict[str, Any] = {}
 
-    def find(self, origins: tuple[Origin, ...]) -> tuple[Any, str]:
+    def find(self, origins: tuple[EntryPath, ...]) -> tuple[Any, str]:
         """The first value that is there, or None, and the name of the entry or path that gave it."""
         for origin in origins:
             # A column's name may itself hold a colon.

@@ -12,7 +12,7 @@ from unischema.dataset.metadata.classes import ClassMap
 from unischema.errors import DataError
 from unischema.mapping import contents, paths
 from unischema.mapping.class_ids import ClassIds
-from unischema.mapping.entries import Entries, Origin, folded, is_compressed, name_in
+from unischema.mapping.entries import Entries, EntryPath, folded, is_compressed, name_in
 from unischema.mapping.followers import ObjectsEncoder
 from unischema.mapping.options import MappingOptions
 from unischema.mapping.pictures import Move, PictureEncoder, is_pillow_image
@@ -131,7 +131,9 @@ class FieldMapper:
             return Values(column, name)
         return self._files(column.to_pylist(), name) if pa.types.is_binary(column.type) else None
 
-    def _in_documents(self, origin: Origin, name: str, column: Any, documents: dict[str, list[Any]]) -> Values | None:
+    def _in_documents(
+        self, origin: EntryPath, name: str, column: Any, documents: dict[str, list[Any]]
+    ) -> Values | None:
         """A scalar from each of a column of JSON or YAML files. Any fault is left for `open` to report."""
         if not (self._field.stored_codec.is_scalar and isinstance(column, np.ndarray)) or is_compressed(name):
             return None

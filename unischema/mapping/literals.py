@@ -12,7 +12,7 @@ from unischema.schema import columns
 from unischema.schema.casts.numbers import cast_numerals
 from unischema.schema.casts.results import Cast, CastFunction, around_nulls, choose, refusal
 from unischema.schema.casts.scalars import cast_alike
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 from unischema.text.numbers import number_pattern
 
 _TRUE = ("true", "t", "yes", "y", "1", "1.0")
@@ -25,7 +25,7 @@ _FORMS = {
 }
 
 
-def cast_text(text: pa.Array, target: Target, decimal: str | None = None, time_format: str | None = None) -> Cast:
+def cast_text(text: pa.Array, target: CastTarget, decimal: str | None = None, time_format: str | None = None) -> Cast:
     """From text with no nulls, to a type that isn't text. A blank is a null."""
     refuse = refusal(target.kind, lambda word: _reason(word, target.type_name, decimal, time_format))
 
@@ -63,7 +63,7 @@ def _may_have_padding(words: pa.Array) -> bool:
     return bool(min(data.take(edges, mode="clip").min() for edges in (bounds, bounds - 1)) <= ord(" "))
 
 
-def _plain_numbers(words: pa.Array, target: Target) -> pa.Array | None:
+def _plain_numbers(words: pa.Array, target: CastTarget) -> pa.Array | None:
     """The words as numbers, if all are short and have no letters. Arrow reads those as `_numbers` does."""
     kind = pa.float64() if target.type_name.startswith("float") else pa.int64()
     is_plain = _bytes_of(words).max() <= ord("9") and np.diff(columns.offsets(words)).max() < 100

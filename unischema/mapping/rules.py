@@ -10,7 +10,7 @@ from unischema.dataset.metadata.classes import ClassMap
 from unischema.dataset.metadata.manifest import Follows
 from unischema.errors import UsageError
 from unischema.mapping import class_lists
-from unischema.mapping.entries import Origin, folded
+from unischema.mapping.entries import EntryPath, folded
 from unischema.mapping.following import check_follower
 from unischema.mapping.paths import parse_path
 from unischema.mapping.times import EPOCHS
@@ -39,7 +39,7 @@ class Rule:
     """How one field gets its value."""
 
     field: UnischemaField
-    origins: tuple[Origin, ...]
+    origins: tuple[EntryPath, ...]
     classes: ClassMap | None = None
     fit: str | None = None
     max_side: int | None = None
@@ -121,7 +121,7 @@ def _rule(field: UnischemaField, given: Any) -> Rule:
     check_keys(options, _KEYS, where)
     _check_values(options, where)
     _check_combination(options, field, where)
-    origins = _origins(options.pop("from"), where) if "from" in options else (Origin(field.name, field.name),)
+    origins = _origins(options.pop("from"), where) if "from" in options else (EntryPath(field.name, field.name),)
     if "classes" in options:
         options |= _classes(options["classes"], field, where)
     return Rule(field, origins, **options)
@@ -181,7 +181,7 @@ def _check_combination(options: Mapping[str, Any], field: UnischemaField, where:
         raise refuse(f"`max_side` needs a height and width that vary, not the shape {field.shape}. Use `fit`.")
 
 
-def _origins(given: Any, where: str) -> tuple[Origin, ...]:
+def _origins(given: Any, where: str) -> tuple[EntryPath, ...]:
     texts = list(given) if isinstance(given, list | tuple) else [given]
     if not texts or not all(isinstance(text, str) and text for text in texts):
         raise UsageError(
@@ -193,7 +193,7 @@ def _origins(given: Any, where: str) -> tuple[Origin, ...]:
         path = parse_path(rest.strip()) if colon else None
         if colon and path is None:
             raise UsageError(f"{where}: {rest!r} isn't a path. Paths look like meta.sizes[0] or objects[*].name.")
-        origins.append(Origin(text, entry, path))
+        origins.append(EntryPath(text, entry, path))
     return tuple(origins)
 
 

@@ -16,7 +16,7 @@ from unischema.schema import columns
 from unischema.schema.casts.numbers import to_decimals, unscaled
 from unischema.schema.casts.results import Cast, CastFunction, by_distinct, by_halves, choose
 from unischema.schema.casts.scalars import cast_alike, cast_scalars
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 
 EPOCHS = {"epoch_s": 0, "epoch_ms": 3, "epoch_us": 6, "epoch_ns": 9}
 """The formats of times that count from 1970, and how many decimal places of a second their units are."""
@@ -49,7 +49,7 @@ _ISO_TIME = re.compile(
 _FIRST, _LAST = np.datetime64(datetime.datetime.min), np.datetime64(datetime.datetime.max)
 
 
-def cast_times(words: pa.Array, time_format: str | None, target: Target, refuse: CastFunction) -> Cast:
+def cast_times(words: pa.Array, time_format: str | None, target: CastTarget, refuse: CastFunction) -> Cast:
     """From ISO 8601, or from a `strptime` pattern. `refuse` is for the words that are neither."""
 
     def cast_others(distinct: pa.Array) -> Cast:
@@ -78,7 +78,7 @@ def cast_times(words: pa.Array, time_format: str | None, target: Target, refuse:
     return cast(words, ((rewriting[0], pa.timestamp("us")),) if rewriting else ())
 
 
-def cast_epochs(numerals: pa.Array, time_format: str, target: Target, refuse: CastFunction) -> Cast:
+def cast_epochs(numerals: pa.Array, time_format: str, target: CastTarget, refuse: CastFunction) -> Cast:
     """From valid numbers that count from 1970. A time beyond the year 9999 is taken for a mistake in the unit."""
     unit = "ns" if "ns" in (time_format[-2:], getattr(target.kind, "unit", None)) else "us"
     places = EPOCHS[f"epoch_{unit}"] - EPOCHS[time_format]

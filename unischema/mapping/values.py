@@ -24,7 +24,7 @@ from unischema.mapping.rules import Rule
 from unischema.schema import columns
 from unischema.schema.casts.results import Cast, Column, as_list, by_type, call_each
 from unischema.schema.casts.scalars import cast_alike, cast_scalars
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 from unischema.schema.codecs.base import Encoded
 from unischema.schema.codecs.image import CompressedImageCodec
 from unischema.schema.codecs.ndarray import CompressedNdarrayCodec, NdarrayCodec
@@ -118,7 +118,7 @@ class ValueParser:
             return None
         return self.array(columns.object_column([_as_text(value) if is_json else value])).item()
 
-    def cast(self, scalars: Column, target: Target) -> Cast:
+    def cast(self, scalars: Column, target: CastTarget) -> Cast:
         """As `cast_scalars`, but text is read as the target's type, and class names give their ids."""
 
         def parse(column: Column) -> Cast:
@@ -127,7 +127,7 @@ class ValueParser:
         ids = self._ids
         return by_type(scalars, target.kind, lambda labels: ids.cast(labels, parse)) if ids else parse(scalars)
 
-    def _parse(self, values: Any, target: Target) -> Cast:
+    def _parse(self, values: Any, target: CastTarget) -> Cast:
         """The values are of one type, and none is null. In a field of text, or with a `format`, numbers are text."""
         if target.type_name == "str" or self._time_format:
             if isinstance(values, np.ndarray) and values.dtype.kind in "biu":

@@ -14,7 +14,7 @@ from unischema.sources.labelling.file_lists import list_cells
 from unischema.sources.labelling.table_options import LIKELY_COLUMNS, TableOptions, first_filled
 from unischema.storage import Storage, urls
 from unischema.storage.streams import open_plain
-from unischema.text import Table, read_lines
+from unischema.text import TextTable, read_lines
 from unischema.text.numbers import is_digits, is_number
 from unischema.text.quoting import QuotingError
 from unischema.text.table_layout import MISSING_WORDS
@@ -33,7 +33,7 @@ _BLANK_OR_BRACKETED = re.compile(r"\s*(-?|\(.*\)|\[.*\])\s*")
 Rows = list[list[str]]
 
 
-class Dialect:
+class TableDialect:
     """The options that read one table, with notes on those that are in doubt. A label table `names_files`."""
 
     def __init__(self, url: str, storage: Storage, names_files: bool) -> None:
@@ -67,7 +67,7 @@ class Dialect:
         return options
 
     @contextlib.contextmanager
-    def _open(self, options: Options) -> Iterator[Table]:
+    def _open(self, options: Options) -> Iterator[TextTable]:
         own = TableOptions(**{key: value for key, value in options.items() if key != "decimal"})
         with open_plain(self._storage, self._url) as stream:
             yield own.open_table(stream, self._url, None, (), self._names_files)
@@ -81,7 +81,7 @@ class Dialect:
         lines = first_lines(self._url, self._storage, _ROWS)
         return [cells for cells in map(list_cells, lines) if len(cells) > 1 and IMAGE_NAME.search(cells[0])]
 
-    def _read(self) -> tuple[Table, Rows]:
+    def _read(self) -> tuple[TextTable, Rows]:
         """The table's first rows, or an error with a guess at the options that would read them."""
         try:
             with self._open(self.options) as table:
@@ -100,7 +100,7 @@ class Dialect:
             self.options |= {"header_line": error.line} if error.line > 1 else {}
             raise error.with_guess(_NO_HEADER, columns=_numbered(error.cells)) from None
 
-    def _unquoted(self) -> tuple[Table, Rows] | None:
+    def _unquoted(self) -> tuple[TextTable, Rows] | None:
         """Tools that write tabs often quote nothing, and then leave bare quotes inside cells."""
         if any("\t" in line for line in first_lines(self._url, self._storage)):
             self.options, self.notes = {"quoting": "none"}, [f"Check `quoting`: {_QUOTING}."]
@@ -111,7 +111,7 @@ class Dialect:
             self.options, self.notes = {}, []
         return None
 
-    def _describe(self, table: Table) -> None:
+    def _describe(self, table: TextTable) -> None:
         if self._names_files and len(table.header) == 1:  # it may be a list of names without extensions
             self.options, self.notes = {}, []
             return
@@ -134,7 +134,7 @@ class Dialect:
         return skipped
 
 
-def shared_options(dialects: Sequence[Dialect], notes: list[str]) -> Options:
+def shared_options(dialects: Sequence[TableDialect], notes: list[str]) -> Options:
     """The options for several tables. One in which they differ is left to the run, which checks it."""
     found = [each.options for each in dialects]
     options = {key: value for key, value in found[0].items() if all(each.get(key) == value for each in found)}

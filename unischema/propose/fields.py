@@ -18,7 +18,7 @@ from unischema.schema.stored import field_to_json
 from unischema.sources import ImagesSource
 from unischema.sources.labelling.annotating import Origin
 from unischema.sources.labelling.image_files import IMAGE_EXTENSIONS
-from unischema.sources.layouts.base import ImageLayout, Layout
+from unischema.sources.layouts.base import ImageLayout, PublishedSource
 from unischema.sources.layouts.tfrecord import DETECTION_EDGES
 from unischema.sources.splits import SPLIT_NAMES
 from unischema.storage import urls
@@ -85,7 +85,9 @@ def propose_fields(sampled: Sampled, proposal: Proposal) -> dict[str, Field]:
         if entries != [name]:
             field.rule["from"] = entries if len(entries) > 1 else entries[0]
         is_open = (
-            isinstance(source, Layout) and field.rank > 1 and not {"codec", "follows"} & {*field.declared, *field.rule}
+            isinstance(source, PublishedSource)
+            and field.rank > 1
+            and not {"codec", "follows"} & {*field.declared, *field.rule}
         )
         if is_open and all(isinstance(value, list | None) for value in values):
             _settle_nested_lists(field, values)
@@ -138,7 +140,7 @@ def _origins(sampled: Sampled) -> dict[str, list[str]]:
         first = sampled.samples[0]
         left_out |= {"image" for entry in first if entry != "image" and first[entry] is first["image"]}
     found = [entry for entry in found if entry not in left_out]
-    if isinstance(sampled.source, Layout):
+    if isinstance(sampled.source, PublishedSource):
         return {entry: [entry] for entry in [*(each for each in _FIRST if each in found), *found]}
     origins = {"key": ["__key__"]} if "__key__" in found and "key" not in found else {}
     if kind == "tar" and "image" not in found:

@@ -16,7 +16,7 @@ from unischema.propose.survey import Survey
 from unischema.propose.trial import allow_rejects
 from unischema.sources.inputs import JobState
 from unischema.sources.labelling.image_files import path_below
-from unischema.sources.layouts.base import ImageLayout, Layout
+from unischema.sources.layouts.base import ImageLayout, PublishedSource
 from unischema.storage import Storage, urls
 
 
@@ -29,7 +29,9 @@ def propose(url: urls.UrlLike, storage: Storage) -> Proposal:
     source = proposal.make_source()
     view = source.view(survey.storage)
     schema, sampled = source.default_schema(view), None
-    if schema is None or isinstance(source, Layout):  # MNIST and Parquet tell all that a job needs without samples
+    if schema is None or isinstance(
+        source, PublishedSource
+    ):  # MNIST and Parquet tell all that a job needs without samples
         sampled = _sample(proposal, survey)
         proposal.fields = {} if schema else propose_fields(sampled, proposal)
         image = link_followers(proposal, sampled, survey)
@@ -93,7 +95,7 @@ def _drop_unannotated_tests(proposal: Proposal) -> bool:
         if split_of(listing.name or "") in ("test", "testing")
         and 2 * sum(bool(each.problem) for each in listing.inputs) > len(listing.inputs)
     ]
-    if not names or not isinstance(proposal.make_source(), Layout):
+    if not names or not isinstance(proposal.make_source(), PublishedSource):
         return False
     proposal.notes += [f"The split {name!r} is left out: most of it lacks images or annotations." for name in names]
     proposal.drop_splits(names)

@@ -10,7 +10,7 @@ from typing import Any
 
 from unischema.sources.layouts.shards import split_words
 from unischema.sources.splits import SPLIT_NAMES, split_in
-from unischema.text import Table
+from unischema.text import TextTable
 from unischema.text.numbers import is_digits
 from unischema.text.tables import fold
 
@@ -78,7 +78,7 @@ def pattern_for(paths: list[str], among: Sequence[str]) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
 
 
-def split_column(table: Table) -> dict[str, Any]:
+def split_column(table: TextTable) -> dict[str, Any]:
     """The options `split_column` and `splits`, if a column tells the rows' splits. Reads the table to its end."""
     cells: dict[int, set[str]] = {place: set() for place in range(len(table.header))}
     for row in table:

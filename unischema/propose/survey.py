@@ -12,7 +12,7 @@ from unischema.archives.members import ARCHIVE_NAME, ZIP_NAME, is_archive, is_cl
 from unischema.archives.storage import ArchiveStorage, Opening
 from unischema.dataset.folder import COMMON_METADATA, MANIFESTS
 from unischema.errors import DataError, UsageError
-from unischema.propose.dialect import Dialect
+from unischema.propose.dialect import TableDialect
 from unischema.propose.splits import split_of
 from unischema.sources.base import Urls
 from unischema.sources.ignored import NOTES, is_hidden, kind_of
@@ -79,7 +79,7 @@ class Survey:
 
     def __post_init__(self) -> None:
         self.root = Root(self.url, self.storage, ClassificationSource(self.url))
-        self.dialect = functools.cache(lambda url, names_files=False: Dialect(url, self.storage, names_files))
+        self.dialect = functools.cache(lambda url, names_files=False: TableDialect(url, self.storage, names_files))
         self.rows = functools.cache(self._read_rows)
         self.holds_images = functools.cache(lambda folder: any(map(self.is_sample, self.walk(folder))))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unischema.errors import StoppedError
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.passes import STOPPED, Chunking, Pass, StreamPosition, Timeline
 from unischema.threads import PerProcess
 
@@ -15,7 +15,9 @@ from unischema.threads import PerProcess
 class Cursor:
     """Moves along a timeline, a chunk at a time. Threads can share it, and it survives forks and pickling."""
 
-    def __init__(self, timeline: Timeline[Any], layout: Layout, batch_size: int | None, start: StreamPosition) -> None:
+    def __init__(
+        self, timeline: Timeline[Any], layout: OutputLayout, batch_size: int | None, start: StreamPosition
+    ) -> None:
         self._timeline: Timeline[StreamPosition] = timeline
         self._layout, self._batch_size, self._stopped = layout, batch_size, False
         self.pass_used = False

@@ -2,7 +2,7 @@
 
 from unischema.dataset.table import Table
 from unischema.read.decode.decoder import Decoder
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.transform import TransformSpec
 from unischema.read.order.schedule import Schedule
 from unischema.read.select.selection import Selection
@@ -28,6 +28,6 @@ class Dialect:
         """A transform to run in place of the one that `make_reader` was given, or None to keep that."""
         return None
 
-    def item_layout(self, layout: Layout) -> Layout:
+    def item_layout(self, layout: OutputLayout) -> OutputLayout:
         """The layout that makes the reader's items from its decoded columns."""
         return layout

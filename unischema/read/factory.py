@@ -27,7 +27,7 @@ from unischema.read.options import (
 )
 from unischema.read.order.buckets import Buckets
 from unischema.read.order.schedule import Schedule
-from unischema.read.plan import Plan
+from unischema.read.plan import ReadPlan
 from unischema.read.ranks import current_rank
 from unischema.read.reader import Reader
 from unischema.read.select.classes import class_members
@@ -176,7 +176,7 @@ def make_reader(
         decoder = Decoder(table, replace(decoder.options, transform_spec=spec))
     cache = open_cache(caching, table, decoder.columns)
     buckets = shuffling.buckets and Buckets(shuffling.buckets[1], RowLengths(table, selection, shuffling.buckets[0]))
-    plan = Plan(
+    plan = ReadPlan(
         table, selection, shuffling, schedule, batch_size, decoder, pool, cache, storage.diagnostics, classes, buckets
     )
     schedule.check_has_items(table)

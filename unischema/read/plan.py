@@ -26,7 +26,7 @@ _SPARSE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadPlan:
     """Everything about a reader but its position."""
 
     table: Table

@@ -22,7 +22,7 @@ from unischema.read.dataset_rows import as_dicts, dataset_row_type, is_for_trans
 from unischema.read.decode import batches
 from unischema.read.decode.decoder import Decoder
 from unischema.read.decode.faults import RowFault
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.ngram import NGram
 from unischema.read.factory import warn_of_unreadable
 from unischema.read.fetch.cache import fetch_threads
@@ -375,7 +375,7 @@ class Dataset:
             if getattr(self._decoder.options, option) is not None:
                 raise UsageError(f"{call} gives files as they are stored. Open the dataset without {option}.")
 
-    def _decoder_for(self, fields: Iterable[Any]) -> tuple[Decoder, Layout]:
+    def _decoder_for(self, fields: Iterable[Any]) -> tuple[Decoder, OutputLayout]:
         """A decoder that gives at least these fields, and the layout of just these."""
         origins = self._decoder.origins
         asked_as = {field.name: name for name, field in zip(origins.asked, origins.fields, strict=True)}
@@ -389,7 +389,7 @@ class Dataset:
             options = replace(options, image_size=None, clip=None)
         elif options.clip is not None:  # each of the two options needs a field to apply to
             names = list(dict.fromkeys([*names, *sorted(changed)]))
-        return Decoder(self._table, replace(options, schema_fields=names)), Layout(view)
+        return Decoder(self._table, replace(options, schema_fields=names)), OutputLayout(view)
 
     @functools.cached_property
     def _row_type(self) -> Any:

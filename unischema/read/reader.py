@@ -15,7 +15,7 @@ from unischema.read.nulls import fields_with_nulls
 from unischema.read.options import EpochOptions, ShardOptions
 from unischema.read.order.schedule import Position, Schedule
 from unischema.read.passes import Chunking, ChunkSource, Timeline
-from unischema.read.plan import Plan
+from unischema.read.plan import ReadPlan
 from unischema.read.purges import PurgeWatch
 from unischema.read.ranks import current_rank
 from unischema.read.run.pipeline import Pipeline
@@ -43,7 +43,7 @@ class Reader(Stream):
         (3, 20, 5, (8, 28, 28))
     """
 
-    def __init__(self, plan: Plan, epochs: EpochOptions, dialect: Dialect, *, sharded: bool) -> None:
+    def __init__(self, plan: ReadPlan, epochs: EpochOptions, dialect: Dialect, *, sharded: bool) -> None:
         repeatable = Position(epochs.seed or 0, epochs.first, epochs.first)
         start = replace(repeatable, seed=secrets.randbits(32)) if epochs.seed is None and not sharded else repeatable
         self._timeline = _ReaderTimeline(plan, epochs)
@@ -53,7 +53,7 @@ class Reader(Stream):
         self.drop_last = plan.schedule.drop_last
 
     @property
-    def _plan(self) -> Plan:
+    def _plan(self) -> ReadPlan:
         return self._timeline.plan
 
     @property
@@ -140,7 +140,7 @@ class Reader(Stream):
 
 
 class _ReaderTimeline(Timeline[Position]):
-    def __init__(self, plan: Plan, epochs: EpochOptions) -> None:
+    def __init__(self, plan: ReadPlan, epochs: EpochOptions) -> None:
         self.plan, self._epochs, self.num_epochs = plan, epochs, epochs.count
         self._purges = PurgeWatch(plan.table)
 
@@ -200,7 +200,7 @@ class _ReaderTimeline(Timeline[Position]):
         self.plan.diagnostics.add(**{name: -count for name, count in _counts(self.plan, items).items()})
 
 
-def _counts(plan: Plan, items: Sequence[Any]) -> dict[str, int]:
+def _counts(plan: ReadPlan, items: Sequence[Any]) -> dict[str, int]:
     """Diagnostics count a chunk whole, so these must be subtracted for items that the consumer hasn't taken."""
     if plan.batch_size is None:
         return {"rows": len(items), "items": len(items)}

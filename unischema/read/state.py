@@ -10,13 +10,13 @@ from unischema.dataset.table import Table
 from unischema.errors import UsageError
 from unischema.read.order.epoch import ORDER_VERSION
 from unischema.read.order.schedule import Position, Stage, resharded
-from unischema.read.plan import Plan
+from unischema.read.plan import ReadPlan
 
 _COUNTS = ("seed", "first_epoch", "epoch", "rows")
 _KEYS = ("order_version", "dataset", "dataset_id", "version", "shuffle", "selection", "stages", *_COUNTS)
 
 
-def state_of(plan: Plan, position: Position) -> dict[str, Any]:
+def state_of(plan: ReadPlan, position: Position) -> dict[str, Any]:
     stages = (*position.earlier, Stage(plan.schedule.sharding.count, position.taken, position.held_back))
     return {
         "order_version": ORDER_VERSION,
@@ -92,7 +92,7 @@ def check_dataset(state: Mapping[str, Any], table: Table) -> None:
     )
 
 
-def position_of(given: Any, plan: Plan, seed: int | None) -> Position:
+def position_of(given: Any, plan: ReadPlan, seed: int | None) -> Position:
     """Where a state puts a reader. `seed` is the one that the caller asked for, if any."""
     state = checked(given)
     check_dataset(state, plan.table)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 from unischema.options import check_count
 from unischema.read.cursor import Cursor
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.passes import Chunk, Chunking, Pass, StreamPosition, Timeline
 from unischema.read.ranks import Rank, check_sharded, current_rank
 from unischema.schema import Unischema
@@ -37,7 +37,7 @@ class Stream(ABC):
     def __init__(
         self,
         timeline: Timeline[Any],
-        layout: Layout,
+        layout: OutputLayout,
         batch_size: int | None,
         start: StreamPosition,
         repeatable_start: StreamPosition,

@@ -15,13 +15,13 @@ from unischema.text.decoding import detect_encoding
 FORMATS = ("lines", "tar", "idx")
 
 
-class Piece(NamedTuple):
+class FileSegment(NamedTuple):
     start: int
     end: int
     metadata: dict[str, Any]
 
 
-def split_stream(stream: BinaryIO, name: str, n: int, kind: str | None, key_split: KeySplit) -> list[Piece]:
+def split_stream(stream: BinaryIO, name: str, n: int, kind: str | None, key_split: KeySplit) -> list[FileSegment]:
     """At most `n` pieces. `kind` is one of `FORMATS`, or None to tell it from the content."""
     head = stream.read(BLOCK)
     if detect(head) or not stream.seekable():
@@ -37,7 +37,7 @@ def split_stream(stream: BinaryIO, name: str, n: int, kind: str | None, key_spli
         cuts = [possible[bisect.bisect_left(possible, place)] for place in wanted]
     else:
         cuts = _line_ends(stream, wanted)
-    return [Piece(start, end, {"split": kind}) for start, end in pairwise(sorted({0, *cuts, size}))]
+    return [FileSegment(start, end, {"split": kind}) for start, end in pairwise(sorted({0, *cuts, size}))]
 
 
 def cannot_seek(name: str) -> UsageError:
@@ -105,7 +105,7 @@ def _sample_ends(stream: BinaryIO, name: str, key_split: KeySplit) -> list[int]:
     return cuts
 
 
-def _split_idx(name: str, stream: BinaryIO, size: int, n: int) -> list[Piece]:
+def _split_idx(name: str, stream: BinaryIO, size: int, n: int) -> list[FileSegment]:
     from unischema.idx import IdxReader  # here, so that opening a FileRef doesn't load NumPy
 
     reader = IdxReader(stream, name)
@@ -115,7 +115,7 @@ def _split_idx(name: str, stream: BinaryIO, size: int, n: int) -> list[Piece]:
     count = header.shape[0]
     n = max(1, min(n, count))
     return [
-        Piece(
+        FileSegment(
             header.size + first * header.item_bytes if first else 0,
             header.size + stop * header.item_bytes,
             {

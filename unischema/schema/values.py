@@ -12,7 +12,7 @@ from unischema.schema import columns
 from unischema.schema.casts.numbers import converted
 from unischema.schema.casts.results import Column
 from unischema.schema.casts.scalars import ScalarCast, cast_scalars
-from unischema.schema.casts.target import Target, misfit_reason
+from unischema.schema.casts.target import CastTarget, misfit_reason
 from unischema.schema.dtypes import NUMBERS, array_dtype
 
 Shape = tuple[int | None, ...]
@@ -57,7 +57,7 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def _cast_elements(elements: Column, type_name: str, cast: ScalarCast) -> NDArray[Any]:
-    column = cast(elements, Target(type_name, type_name, _KINDS[type_name])).checked()
+    column = cast(elements, CastTarget(type_name, type_name, _KINDS[type_name])).checked()
     if column.null_count:
         raise misfit(None, type_name)
     if not array_dtype(type_name).hasobject:

@@ -17,7 +17,7 @@ from unischema.storage import FileInfo, Storage
 D = TypeVar("D")
 
 
-class Problem(NamedTuple):
+class InputFault(NamedTuple):
     reason: str
     member: str | None = None
     missing_file: str = ""
@@ -50,7 +50,7 @@ class Input:
     is_shard: bool | None = None
     """Whether it is a file of many samples, if known. Equal shards are copies; equal photos may not be."""
     folder_class: FolderClass = NO_CLASS
-    problem: Problem | None = None
+    problem: InputFault | None = None
     """What the listing found wrong with it. Such an input is read as one reject."""
 
     def detail_as(self, kind: type[D]) -> D:

@@ -34,7 +34,7 @@ Pick = Callable[[str, list[str]], list[str]]
 """Given a top folder and the URLs of some files in one folder below it, it picks the few that the driver is to see."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     top: str
     first: str
     last: str
@@ -49,7 +49,7 @@ class FileRange:
     scratch: Scratch
     start: str
     stop: str | None
-    pages: list[Page] = field(default_factory=list)
+    pages: list[ListingPage] = field(default_factory=list)
 
     def by_top(self) -> Iterator[tuple[str, list[FileInfo]]]:
         for top, pages in itertools.groupby(self.pages, lambda page: page.top):
@@ -67,7 +67,7 @@ class FileRange:
 class Listed:
     """What listing tasks have found."""
 
-    pages: list[Page] = field(default_factory=list)
+    pages: list[ListingPage] = field(default_factory=list)
     samples: list[str] = field(default_factory=list)
     """The keys of a fixed share of the files, chosen by their hashes."""
     picked: list[tuple[str, str]] = field(default_factory=list)
@@ -208,7 +208,7 @@ class _ListTask:
         keys.sort()
         size, rarity = (max(self.section_files // count, 1) for count in (_PAGES_IN_SECTION, _SAMPLES_IN_SECTION))
         stored = self.scratch.write({at: entries[at : at + size] for at in range(0, len(keys), size)})
-        found.pages = [Page(work.top, keys[at], keys[at : at + size][-1], each) for at, each in stored.items()]
+        found.pages = [ListingPage(work.top, keys[at], keys[at : at + size][-1], each) for at, each in stored.items()]
         found.samples = [key for key in keys if not zlib.crc32(key.encode(errors="surrogatepass")) % rarity]
         start = 0
         while start < len(keys):

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import pickle
+import reprlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -184,7 +185,7 @@ def _checked_rows(given: Any, schema: Unischema | None) -> Iterator[Piece]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise UsageError(
             "The source must be an object of a class in unischema.sources, an iterable of dicts, a pandas frame or "
-            f"an Arrow table, not {given!r}."
+            f"an Arrow table, not {reprlib.repr(given)}."
         )
     if schema is None:
         raise UsageError("Rows have no schema of their own. Declare one, or pass a pandas frame or an Arrow table.")

@@ -1,4 +1,4 @@
-"""A CSV or TSV table as Arrow columns of text, with the same rows as iterating over the `Table` gives.
+"""A CSV or TSV table as Arrow columns of text, with the same rows as iterating over the `TextTable` gives.
 
 Arrow's parser takes a whole block of text if every quoting that may still apply reads it alike. In any other block it
 takes the lines that are one whole row, and the table's own reader takes the rest, and refuses what has two readings.
@@ -16,7 +16,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from unischema.schema import columns
-from unischema.text import Row, Table
+from unischema.text import Row, TextTable
 
 _BLOCK_CHARS = 4 << 20
 _MOST_COLUMNS = 2000
@@ -41,7 +41,7 @@ class TextRows(NamedTuple):
         return TextRows(self.lines[rows], [column.take(columns.from_numpy(rows)) for column in self.cells])
 
 
-def read_columns(table: Table, wanted: Sequence[int] | None = None, with_first: bool = True) -> Iterator[TextRows]:
+def read_columns(table: TextTable, wanted: Sequence[int] | None = None, with_first: bool = True) -> Iterator[TextRows]:
     """The table's rows, a few MiB of text at a time. With `wanted`, only the columns of those numbers are parsed."""
     records, wanted = table.records, range(len(table.header)) if wanted is None else wanted
     others = list(table.fitted([table.first])) if with_first and not table.has_header else []
@@ -54,7 +54,7 @@ def read_columns(table: Table, wanted: Sequence[int] | None = None, with_first: 
     records.check_one_reading()
 
 
-def _whole_block(text: str, table: Table, wanted: Sequence[int]) -> TextRows | None:
+def _whole_block(text: str, table: TextTable, wanted: Sequence[int]) -> TextRows | None:
     """None unless the block is plain. If it ends within a cell, the table's own reader finishes that row."""
     records = table.records
     if not text or not _suits_arrow(table) or "\ufeff" in text:
@@ -87,7 +87,7 @@ def _whole_block(text: str, table: Table, wanted: Sequence[int]) -> TextRows | N
     return None
 
 
-def _has_one_reading(data: bytes, quotes: NDArray[np.int64], spans_lines: bool, table: Table) -> bool:
+def _has_one_reading(data: bytes, quotes: NDArray[np.int64], spans_lines: bool, table: TextTable) -> bool:
     """Whether each quote opens a cell, closes one or is doubled, and no other quoting would read these otherwise."""
     records, raw = table.records, np.frombuffer(data, np.uint8)
     if records.may_have_escapes and b"\\" in data and (b'\\"' in data or b"\\\\" in data):
@@ -100,7 +100,7 @@ def _has_one_reading(data: bytes, quotes: NDArray[np.int64], spans_lines: bool, 
     return bool(np.isin(beside, [_QUOTE, _LF, _CR, ord(records.delimiter)], kind="table").all())
 
 
-def _line_by_line(block: list[str], table: Table, wanted: Sequence[int], others: list[Row]) -> TextRows:
+def _line_by_line(block: list[str], table: TextTable, wanted: Sequence[int], others: list[Row]) -> TextRows:
     """The rows of the plain lines. Those of the other lines are added to `others`."""
     records, start, lines = table.records, table.records.line, columns.text_column(block)
     is_plain = _are_plain(lines, table)
@@ -117,11 +117,11 @@ def _line_by_line(block: list[str], table: Table, wanted: Sequence[int], others:
     return TextRows(start + places, _parsed(data, table, wanted) if len(places) else [plain] * len(wanted))
 
 
-def _suits_arrow(table: Table) -> bool:
+def _suits_arrow(table: TextTable) -> bool:
     return not table.records.spaced and table.delimiter.isascii() and table.records.width == len(table.header)
 
 
-def _are_plain(lines: pa.Array, table: Table) -> NDArray[np.bool_]:
+def _are_plain(lines: pa.Array, table: TextTable) -> NDArray[np.bool_]:
     records, width = table.records, len(table.header)
     if not _suits_arrow(table) or width > _MOST_COLUMNS:
         return np.zeros(len(lines), np.bool_)
@@ -138,7 +138,7 @@ def _are_plain(lines: pa.Array, table: Table) -> NDArray[np.bool_]:
     return columns.matches(lines, rf"^(?:{rows})[\r\n]+$") & _are_rows(lines, table)
 
 
-def _are_rows(lines: pa.Array, table: Table) -> NDArray[np.bool_]:
+def _are_rows(lines: pa.Array, table: TextTable) -> NDArray[np.bool_]:
     """Which are surely neither blank nor the header again."""
     is_row = columns.matches(lines, rf'[^"\x{ord(table.delimiter):02x}{_SPACES}]')
     if table.has_header and len(table.header) > 1:
@@ -146,11 +146,11 @@ def _are_rows(lines: pa.Array, table: Table) -> NDArray[np.bool_]:
     return is_row
 
 
-def _header_text(table: Table) -> str:
+def _header_text(table: TextTable) -> str:
     return table.delimiter.join(table.first.cells).replace('"', "")[:100]
 
 
-def _parsed(data: bytes | pa.Buffer, table: Table, wanted: Sequence[int]) -> list[pa.Array]:
+def _parsed(data: bytes | pa.Buffer, table: TextTable, wanted: Sequence[int]) -> list[pa.Array]:
     if not wanted:
         return []
     names = list(map(str, range(len(table.header))))

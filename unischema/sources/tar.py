@@ -141,7 +141,7 @@ class TarSource(SplitSource):
         for shard in task_input.inputs:
             (file,) = shard.files
             if task_input.detail is None:
-                ignored = tar_samples.Ignored()
+                ignored = tar_samples.StrayMembers()
                 yield from self._items(shard, reader.read_file(storage, file.url, options, ignored), options)
             else:
                 part = task_input.detail_as(TarIndex)

@@ -27,14 +27,14 @@ from unischema.sources.splits import SplitCells, plain_cell
 from unischema.sources.table_columns import TextRows, read_columns
 from unischema.storage import FileInfo, Storage, urls
 from unischema.storage.streams import open_plain
-from unischema.text import Row, Table, read_lines
+from unischema.text import Row, TextTable, read_lines
 from unischema.text.quoting import Place
 from unischema.text.tables import fold
 
 _BLOCKS_IN_PIECE = 6
 
 
-def add_whole_table(source: TabularSource, table: Table, name: str, file: FileInfo, inputs: Inputs) -> None:
+def add_whole_table(source: TabularSource, table: TextTable, name: str, file: FileInfo, inputs: Inputs) -> None:
     """Add the table's input to a split's, with the labels and the ignored rows that it holds."""
     label, root = source.label_position(table), inputs.root
     split = None if source.split_column is None else table.index(source.split_column)
@@ -65,7 +65,7 @@ def add_whole_table(source: TabularSource, table: Table, name: str, file: FileIn
         pass
 
 
-class Piece(NamedTuple):
+class TableSlice(NamedTuple):
     """One task's rows of a large table."""
 
     start: Place | None
@@ -76,7 +76,7 @@ class Piece(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened_table(source: TabularSource, storage: Storage, url: str, likely: Collection[str]) -> Iterator[Table]:
+def opened_table(source: TabularSource, storage: Storage, url: str, likely: Collection[str]) -> Iterator[TextTable]:
     try:
         with open_plain(storage, url) as stream:
             yield source.open_table(stream, url, source.encoding, likely)
@@ -86,7 +86,7 @@ def opened_table(source: TabularSource, storage: Storage, url: str, likely: Coll
         raise
 
 
-def pieces_of(source: TabularSource, storage: Storage, whole: Input) -> list[Piece]:
+def pieces_of(source: TabularSource, storage: Storage, whole: Input) -> list[TableSlice]:
     """Read through a table without parsing its cells, and cut it between rows. Its quoting is settled on the way."""
     starts: list[tuple[Place | None, int]] = [(None, 0)]
     count = since_cut = 0
@@ -100,11 +100,11 @@ def pieces_of(source: TabularSource, storage: Storage, whole: Input) -> list[Pie
                     since_cut = 0
     starts = [(place, first) for place, first in starts if not place or first < count]
     ends = [*(place.line for place, _ in starts if place), sys.maxsize]
-    return [Piece(place, end, first, table.quoting) for (place, first), end in zip(starts, ends, strict=True)]
+    return [TableSlice(place, end, first, table.quoting) for (place, first), end in zip(starts, ends, strict=True)]
 
 
 def read_whole_table(source: TabularSource, whole: Input, context: FileContext) -> Iterator[Item]:
-    piece = context.piece if isinstance(context.piece, Piece) else Piece(None, sys.maxsize, 0, "")
+    piece = context.piece if isinstance(context.piece, TableSlice) else TableSlice(None, sys.maxsize, 0, "")
     with opened_table(source, context.storage, whole.files[0].url, whole.detail_as(frozenset)) as table:
         label, places = source.label_position(table), column_entries(tuple(table.header), context.taken)
         split = None if source.split_column is None else table.index(source.split_column)
@@ -130,7 +130,7 @@ def read_whole_table(source: TabularSource, whole: Input, context: FileContext) 
             yield SampleBatch(whole.id, numbers, entries, member=member)
 
 
-def _rows_of(piece: Piece, table: Table) -> Iterator[TextRows]:
+def _rows_of(piece: TableSlice, table: TextTable) -> Iterator[TextRows]:
     if piece.start:
         table.records.go_to(piece.start, piece.quoting)
     for rows in read_columns(table, with_first=not piece.start):

@@ -75,7 +75,7 @@ class Member:
     starts_sample: bool = False
 
 
-class Cursor:
+class TarCursor:
     """A position in a stream, which moves backwards only if the stream can seek."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -116,7 +116,7 @@ class Scanner:
     """The members of an uncompressed tar, or of several concatenated. Unread content is skipped."""
 
     def __init__(self, stream: BinaryIO, source: str) -> None:
-        self._cursor = Cursor(stream)
+        self._cursor = TarCursor(stream)
         self._source = source
         self._last_name: str | None = None
 

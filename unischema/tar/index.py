@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import BinaryIO
 
 from unischema.errors import DataError
-from unischema.tar.headers import Cursor
-from unischema.tar.samples import Ignored, TarOptions, TarSample, too_large_sample
+from unischema.tar.headers import TarCursor
+from unischema.tar.samples import StrayMembers, TarOptions, TarSample, too_large_sample
 
 _WINDOW_BYTES = 32 << 20
 _WINDOW_MEMBERS = 1 << 15
@@ -32,7 +32,7 @@ class TarIndex:
     extensions: tuple[str, ...]
     faults: dict[int, tuple[str, str]]
     """The member's name and the reason, by sample. Such a sample has no members here."""
-    ignored: Ignored = field(default_factory=Ignored)
+    ignored: StrayMembers = field(default_factory=StrayMembers)
     first: int = 0
     """The position of this index's first sample in the whole file."""
 
@@ -67,7 +67,7 @@ class TarIndex:
             self.extension_ids[low:high],
             self.extensions,
             {sample - start: fault for sample, fault in self.faults.items() if start <= sample < stop},
-            self.ignored if start == 0 else Ignored(),
+            self.ignored if start == 0 else StrayMembers(),
             self.first + start,
         )
 
@@ -84,7 +84,7 @@ class TarIndex:
     def read(self, stream: BinaryIO, options: TarOptions | None = None) -> Iterator[TarSample]:
         """The samples, from a stream that stands at the start of the uncompressed tar."""
         options = options or TarOptions()
-        cursor, starts, sizes = Cursor(stream), self.member_starts, self._sizes_to_read(options)
+        cursor, starts, sizes = TarCursor(stream), self.member_starts, self._sizes_to_read(options)
         faults = dict(self.faults)
         for window, too_large in self._windows(sizes, options.sample_limit):
             members = range(starts[window.start], starts[window.stop])
@@ -103,7 +103,7 @@ class TarIndex:
                     yield TarSample(self.key(sample), dict(zip(names[held], contents[held], strict=True)))
             del contents  # before the next window is read
 
-    def _contents(self, cursor: Cursor, members: range, all_sizes: "array[int]") -> list[bytes]:
+    def _contents(self, cursor: TarCursor, members: range, all_sizes: "array[int]") -> list[bytes]:
         offsets, sizes = self.offsets[members.start : members.stop], all_sizes[members.start : members.stop]
         start, end = min(offsets, default=0), max(map(operator.add, offsets, sizes), default=0)
         if end - start <= _SMALL_MEMBER_SPAN * len(members) and start >= cursor.position:
@@ -131,7 +131,7 @@ class TarIndex:
                 start, size = sample + 1, 0
         yield range(start, len(self)), 0
 
-    def _content(self, cursor: Cursor, offset: int, size: int) -> bytes:
+    def _content(self, cursor: TarCursor, offset: int, size: int) -> bytes:
         if not size:
             return b""
         if cursor.move_to(offset) and len(data := cursor.read(size)) == size:

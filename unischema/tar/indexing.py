@@ -9,7 +9,7 @@ from unischema.tar.index import TarIndex
 from unischema.tar.keyset import KeyList
 from unischema.tar.links import follow
 from unischema.tar.names import clean_name, plain_key, split_name
-from unischema.tar.samples import DUPLICATE, Ignored, TarOptions, refusal
+from unischema.tar.samples import DUPLICATE, StrayMembers, TarOptions, refusal
 
 _NONE = -1
 _FILE = Kind.FILE
@@ -28,7 +28,7 @@ class IndexBuilder:
     def __init__(self, source: str, options: TarOptions) -> None:
         self._source = source
         self._options = options
-        self._ignored = Ignored()
+        self._ignored = StrayMembers()
         self._extension_ids: dict[str, int] = {}
         self._spellings: list[str] = []
         # By member. A sample's members are a chain, from its last to its first.

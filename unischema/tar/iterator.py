@@ -15,7 +15,7 @@ from unischema.storage.store import Storage
 from unischema.tar import places
 from unischema.tar.names import KeySplit
 from unischema.tar.reader import Samples, regrouped_samples, streamed_samples
-from unischema.tar.samples import MAX_MEMBER_BYTES, Ignored, TarOptions
+from unischema.tar.samples import MAX_MEMBER_BYTES, StrayMembers, TarOptions
 
 MISSING_SHARD = (NotFoundError, NoOutputError)
 
@@ -27,7 +27,7 @@ def read_shard(
     *,
     regroup: bool | None = None,
     salvage: bool = False,
-    ignored: Ignored | None = None,
+    ignored: StrayMembers | None = None,
 ) -> Samples:
     """One shard's samples. By default a file that can seek is regrouped, and anything else is streamed."""
     with places.open_input(name, storage) as file:

@@ -17,7 +17,7 @@ from unischema.tar.indexing import IndexBuilder, build_index
 from unischema.tar.keyset import KeySet
 from unischema.tar.links import LINKS
 from unischema.tar.names import clean_name, plain_key, split_name
-from unischema.tar.samples import DUPLICATE, Ignored, TarOptions, TarSample, refusal, too_large_sample
+from unischema.tar.samples import DUPLICATE, StrayMembers, TarOptions, TarSample, refusal, too_large_sample
 from unischema.tar.spool import Spool
 
 Samples = Generator[TarSample, None, None]
@@ -40,7 +40,7 @@ def index_file(storage: Storage, url: str, options: TarOptions) -> TarIndex | No
             return None if compression else build_index(content, urls.redact(url), options)
 
 
-def read_file(storage: Storage, url: str, options: TarOptions, ignored: Ignored | None = None) -> Samples:
+def read_file(storage: Storage, url: str, options: TarOptions, ignored: StrayMembers | None = None) -> Samples:
     """Every sample of any tar, whole. A cut or damaged file raises before the first sample."""
     with storage.open(url) as file:
         reopen = None if _is_pipe(url) else lambda: storage.open(url)
@@ -51,7 +51,7 @@ def regrouped_samples(
     file: BinaryIO,
     source: str,
     options: TarOptions,
-    ignored: Ignored | None = None,
+    ignored: StrayMembers | None = None,
     *,
     reopen: Callable[[], AbstractContextManager[BinaryIO]] | None = None,
     salvage: bool = False,
@@ -100,13 +100,13 @@ def regrouped_samples(
             raise damage
 
 
-def streamed_samples(file: BinaryIO, source: str, options: TarOptions, ignored: Ignored | None = None) -> Samples:
+def streamed_samples(file: BinaryIO, source: str, options: TarOptions, ignored: StrayMembers | None = None) -> Samples:
     """Samples as they arrive, with no temporary file. A key whose members aren't adjacent is an error."""
     with contextlib.ExitStack() as stack:
         scanner = Scanner(_content(file, source, stack), source)
         sample: TarSample | None = None
         archive, seen, extensions, size = 0, KeySet(), set[str](), 0
-        for member, key, extension in _sample_members(scanner, options, ignored or Ignored()):
+        for member, key, extension in _sample_members(scanner, options, ignored or StrayMembers()):
             if (
                 sample is None
                 or plain_key(key) != plain_key(sample.key)
@@ -141,7 +141,7 @@ def streamed_samples(file: BinaryIO, source: str, options: TarOptions, ignored: 
             yield sample
 
 
-def _sample_members(scanner: Scanner, options: TarOptions, ignored: Ignored) -> Iterator[tuple[Member, str, str]]:
+def _sample_members(scanner: Scanner, options: TarOptions, ignored: StrayMembers) -> Iterator[tuple[Member, str, str]]:
     for member in scanner:
         if member.kind is Kind.FOLDER:
             continue

@@ -56,7 +56,7 @@ class TarSample:
 
 
 @dataclass(slots=True)
-class Ignored:
+class StrayMembers:
     """The files that belong to no sample. Folders aren't counted."""
 
     count: int = 0

@@ -13,7 +13,7 @@ from unischema.storage.store import Storage
 from unischema.tar import places
 from unischema.tar.iterator import MISSING_SHARD, read_shard
 from unischema.tar.reader import Samples
-from unischema.tar.samples import Ignored, TarOptions, TarSample
+from unischema.tar.samples import StrayMembers, TarOptions, TarSample
 
 
 def note(text: str) -> None:
@@ -57,7 +57,7 @@ class Reading:
     regroup: bool | None = None
     skip_errors: bool = False
     storage: Storage = field(default_factory=Storage)
-    ignored: Ignored = field(default_factory=Ignored)
+    ignored: StrayMembers = field(default_factory=StrayMembers)
     skipped: int = 0
 
     def fail(self, error: UnischemaError) -> None:

@@ -20,7 +20,7 @@ SortValue = bytes | int | float
 
 
 @dataclass(frozen=True, slots=True)
-class Scratch:
+class SpillSpace:
     path: str | None = None
     """May hold `{pid}`. By default a file in TMPDIR."""
     keep: bool = False
@@ -39,7 +39,7 @@ class Ordering:
     report_every: int = 0
 
 
-def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: Scratch, reading: Reading) -> Samples:
+def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: SpillSpace, reading: Reading) -> Samples:
     """Samples with equal values keep their order."""
 
     def rows() -> Iterator[tuple[SortValue, bytes | None, TarSample]]:
@@ -54,7 +54,7 @@ def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: Sc
         yield from _reported(ordered, ordering.report_every, "wrote")
 
 
-def shuffled_samples(samples: Iterable[TarSample], seed: int, buffer: int | None, scratch: Scratch) -> Samples:
+def shuffled_samples(samples: Iterable[TarSample], seed: int, buffer: int | None, scratch: SpillSpace) -> Samples:
     """Any permutation, with equal chances. With `buffer`, output starts once that many are on disk."""
     rng = random_stream(seed, "shuffle")
     if buffer is None:
@@ -81,7 +81,7 @@ def shuffled_samples(samples: Iterable[TarSample], seed: int, buffer: int | None
 
 def _through_table(
     rows: Iterable[tuple[SortValue, bytes | None, TarSample]],
-    scratch: Scratch,
+    scratch: SpillSpace,
     reverse: bool = False,
     last_of_equals: bool = False,
 ) -> Samples:
@@ -106,7 +106,7 @@ def _through_table(
 
 
 @contextlib.contextmanager
-def _database(scratch: Scratch) -> Iterator[sqlite3.Connection]:
+def _database(scratch: SpillSpace) -> Iterator[sqlite3.Connection]:
     with contextlib.ExitStack() as stack:
         if scratch.path is None and not scratch.keep:
             path = stack.enter_context(scratch_file(sqlite3.OperationalError))

@@ -18,7 +18,7 @@ from unischema.tar.packing import member_names
 from unischema.tar.reader import Samples
 from unischema.tar.samples import TarSample
 from unischema.tartools.inputs import Reading, first_of, note, sample_error
-from unischema.text.tables import Row, Table, read_table
+from unischema.text.tables import Row, TextTable, read_table
 
 _NEEDS_QUOTES = re.compile('[\t\r\n"]|^\ufeff')
 _ALONE_NEEDS_QUOTES = re.compile(r"[,;|]|^\s*$")  # a lone cell must not look like several, or like none
@@ -139,7 +139,7 @@ class _Plan:
                 contents = {field: self._reading.storage.read(url) for field, url in planned.files.items()}
                 yield TarSample(planned.key, planned.texts | contents, source=self._name)
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         self._file.seek(0)
         return read_table(
             self._file,
@@ -150,7 +150,7 @@ class _Plan:
             expect=["__key__"],
         )
 
-    def _rows(self, table: Table) -> Iterator[_Planned]:
+    def _rows(self, table: TextTable) -> Iterator[_Planned]:
         key_column = table.find("__key__")
         fields = {
             position: column.removeprefix("@").strip().lower()

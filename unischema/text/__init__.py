@@ -2,13 +2,13 @@
 
 from unischema.text.decoding import decode, read_lines
 from unischema.text.json_text import MAX_DEPTH, parse_json, read_json_lines
-from unischema.text.tables import Row, Table, read_table
+from unischema.text.tables import Row, TextTable, read_table
 from unischema.text.yaml_text import parse_yaml
 
 __all__ = [
     "MAX_DEPTH",
     "Row",
-    "Table",
+    "TextTable",
     "decode",
     "parse_json",
     "parse_yaml",

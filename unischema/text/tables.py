@@ -21,7 +21,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _SAMPLE_LINES = 200
 
 
-class Table:
+class TextTable:
     """A header, and rows that each have one cell a column. The rows can be iterated once."""
 
     def __init__(
@@ -107,7 +107,7 @@ def read_table(
     likely: Collection[str] = (),
     file_name: re.Pattern[str] | None = None,
     doubt_header: bool = False,
-) -> Table:
+) -> TextTable:
     """Find the delimiter and the header, and stream the rows. Empty rows and titles are passed over.
 
     Args:
@@ -159,7 +159,7 @@ def read_table(
     records = Records(
         sample[first.line - 1 :], text, skipped + first.line, name, delimiter, layout.is_spaced(first), quoting
     )
-    return Table(name, delimiter, records, columns, null_values, rows[rows.index(first) :])
+    return TextTable(name, delimiter, records, columns, null_values, rows[rows.index(first) :])
 
 
 def _names_file(cell: str, file_name: re.Pattern[str]) -> bool:

@@ -12,7 +12,7 @@ from unischema.write.operations import Append, Compact
 from unischema.write.plan.admission import Admission
 from unischema.write.plan.intake import Intake
 from unischema.write.plan.output_folder import current_version
-from unischema.write.plan.planning import Plan
+from unischema.write.plan.planning import WritePlan
 from unischema.write.result import JobResult
 from unischema.write.run import JobRun
 
@@ -32,7 +32,7 @@ def compact(output: Output, storage: Storage, engine: Engine) -> JobResult:
         runs = [list(run) for small, run in itertools.groupby(parts, lambda each: each[0].size < _SMALL_BYTES) if small]
         tasks = (source.plan([each for _, each in run], storage, engine) for run in runs)
         parts = [each for run, planned in zip(runs, tasks, strict=True) if len(planned) < len(run) for each in run]
-    plan = Plan(
+    plan = WritePlan(
         folder,
         parent,
         Compact(frozenset(part.path for part, _ in parts)),

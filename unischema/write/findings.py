@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from unischema.sources.ignored import Ignored, Tally, total
-from unischema.write.plan.planning import Plan
+from unischema.write.plan.planning import WritePlan
 from unischema.write.result import DatasetResult
 from unischema.write.task.receipts import Receipt, class_counts_of
 
@@ -17,11 +17,11 @@ _LABEL_FILES = frozenset(
 )
 
 
-def ignored_by(plan: Plan, receipts: Sequence[Receipt]) -> tuple[Ignored, ...]:
+def ignored_by(plan: WritePlan, receipts: Sequence[Receipt]) -> tuple[Ignored, ...]:
     return tuple(Tally([*plan.ignored, *(each for receipt in receipts for each in receipt.ignored)]))
 
 
-def with_findings(result: DatasetResult, plan: Plan, receipts: Sequence[Receipt]) -> DatasetResult:
+def with_findings(result: DatasetResult, plan: WritePlan, receipts: Sequence[Receipt]) -> DatasetResult:
     """The result with what was ignored and the warnings, both of which are logged here."""
     ignored = ignored_by(plan, receipts)
     warnings: tuple[str, ...] = ()
@@ -40,13 +40,13 @@ def with_findings(result: DatasetResult, plan: Plan, receipts: Sequence[Receipt]
     return replace(result, ignored=total(ignored), ignored_kinds=ignored, warnings=warnings)
 
 
-def _empty_fields(plan: Plan, receipts: Sequence[Receipt], rows: int) -> Iterator[str]:
+def _empty_fields(plan: WritePlan, receipts: Sequence[Receipt], rows: int) -> Iterator[str]:
     for name in plan.schema.fields:
         if sum(receipt.nulls.get(name, 0) for receipt in receipts) == rows:
             yield f"The field {name!r} is null in all {rows:,} rows. Check which entry it takes, in source.fields."
 
 
-def _lone_classes(plan: Plan, receipts: Sequence[Receipt]) -> Iterator[str]:
+def _lone_classes(plan: WritePlan, receipts: Sequence[Receipt]) -> Iterator[str]:
     kept = plan.parent.class_counts if plan.parent and plan.operation.keeps_rows else {}
     for name, class_map in plan.classes.items():
         counts = Counter(kept.get(name))

@@ -22,7 +22,7 @@ from unischema.write.finish import overtaken, purged_since
 from unischema.write.job import Job, RejectBudget, check_writable
 from unischema.write.plan.fingerprint import fingerprint, note_run
 from unischema.write.plan.output_folder import check_parent_folder
-from unischema.write.plan.planning import Plan, Planner, dataset_folder, no_samples
+from unischema.write.plan.planning import Planner, WritePlan, dataset_folder, no_samples
 from unischema.write.result import DatasetResult, JobResult
 from unischema.write.stage import Staged
 from unischema.write.task.receipts import Receipt
@@ -89,7 +89,7 @@ class JobRun:
                 log.warning("Stock Petastorm can't read the field %r as declared: %s", name, reason)
         return self.result
 
-    def write(self, pending: list[str], plan_for: Callable[[str], Plan]) -> None:
+    def write(self, pending: list[str], plan_for: Callable[[str], WritePlan]) -> None:
         self._results = {url: DatasetResult.of(url, "failed", None) for url in pending}
         for _ in range(_MOST_ROUNDS):
             try:
@@ -111,7 +111,7 @@ class JobRun:
                 return
         raise ConflictError(f"Other writers kept changing {pending[0]}. Run the job again when they have finished.")
 
-    def _write_round(self, plans: list[Plan]) -> list[str]:
+    def _write_round(self, plans: list[WritePlan]) -> list[str]:
         """Gives the datasets that have to be planned again."""
         with contextlib.ExitStack() as in_use:
             planned = [self._with_task_inputs(plan) for plan in plans if _has_work(plan)]
@@ -129,7 +129,7 @@ class JobRun:
                     self._results[plan.folder.url] = with_findings(unchanged, plan, ())
             return [staged.plan.folder.url for staged in work if not self._commit(staged)]
 
-    def _with_task_inputs(self, plan: Plan) -> Plan:
+    def _with_task_inputs(self, plan: WritePlan) -> WritePlan:
         check_can_commit(plan.folder, self._job.output.single_writer)
         planned = self._job.source.plan(plan.inputs, self._storage, self._engine) if plan.inputs else []
         return dataclasses.replace(plan, task_inputs=[*map(TaskInput, plan.stored), *planned])
@@ -167,7 +167,7 @@ class JobRun:
         return True
 
 
-def _has_work(plan: Plan) -> bool:
+def _has_work(plan: WritePlan) -> bool:
     return plan.takes_inputs or not plan.intake.is_empty or plan.admission.purges.are_inherited
 
 

@@ -23,7 +23,7 @@ from unischema.write.job import Job
 from unischema.write.operations import AT_THE_END, Append, Change, Operation
 from unischema.write.plan.fingerprint import digest
 from unischema.write.plan.numbering import InputNumbering
-from unischema.write.plan.planning import Plan, staging_id
+from unischema.write.plan.planning import WritePlan, staging_id
 from unischema.write.plan.schema_changes import changed_fields
 from unischema.write.rewrites import Rewrites, parts_holding
 from unischema.write.task import shuffle
@@ -44,7 +44,7 @@ _REJECTS_WORTH_LISTING = 1000
 class Staged:
     """A plan's finished tasks. While its `with` block lasts, their files are marked as in use."""
 
-    def __init__(self, plan: Plan, job: Job) -> None:
+    def __init__(self, plan: WritePlan, job: Job) -> None:
         self.plan, self.job = plan, job
         self._purges, name = plan.admission.purges, staging_id(plan, job)
         # A run that forgets the purges stages other rows than one that keeps them out.

@@ -11,7 +11,7 @@ from unischema import read
 from unischema.adapters.petastorm.ngram import as_ngram
 from unischema.adapters.petastorm.schema import as_petastorm_schema
 from unischema.errors import UsageError
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.mixing import check_weights
 from unischema.read.stream import Stream
 from unischema.schema.rows import attribute_names
@@ -117,14 +117,14 @@ class WeightedSamplingReader(ForeignReader):
         return sum(map(len, self._readers))
 
 
-def _layout_of(reader: Any) -> Layout:
+def _layout_of(reader: Any) -> OutputLayout:
     if not all(hasattr(reader, name) for name in ("schema", "ngram", "batched_output", "__next__")):
         raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
     schema, ngram = as_petastorm_schema(reader.schema), as_ngram(reader.ngram)
-    return Layout(schema, ngram.by_offset(schema) if ngram else None)
+    return OutputLayout(schema, ngram.by_offset(schema) if ngram else None)
 
 
-def _step_sets(layout: Layout) -> dict[int, set[str]]:
+def _step_sets(layout: OutputLayout) -> dict[int, set[str]]:
     return {offset: set(names) for offset, names in (layout.by_offset or {}).items()}
 
 

@@ -25,7 +25,7 @@ from unischema.dataset.version_table import VersionTable
 from unischema.formats.arrow_schema import infer_schema
 from unischema.options import suggest
 from unischema.read.decode.decoder import Decoder
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.origins import asks_for_origin
 from unischema.read.dialect import Dialect
 from unischema.read.order.schedule import Schedule
@@ -227,7 +227,7 @@ class _Petastorm(Dialect):
         rows = read.Dataset(table, replace(decoder.options, schema_fields=names, transform_spec=None))
         return fitted(self.spec, rows, selection.row_numbers(table, trial_rows(self.spec, batch_size)), batch_size)
 
-    def item_layout(self, layout: Layout) -> Layout:
+    def item_layout(self, layout: OutputLayout) -> OutputLayout:
         return NumpyTextLayout(Unischema(layout.schema.name, layout.schema.fields.values()), layout.by_offset)
 
 

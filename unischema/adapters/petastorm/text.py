@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unischema.read.decode.batches import is_masked
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.passes import Chunk
 from unischema.schema import UnischemaField
 
@@ -35,7 +35,7 @@ def _survives(cell: Any, kind: type) -> bool:
     return isinstance(cell, bytes) and not cell.endswith(b"\0")
 
 
-class NumpyTextLayout(Layout):
+class NumpyTextLayout(OutputLayout):
     def split(self, chunk: Chunk, size: int | None) -> list[Any]:
         # A batch of bytes stays objects, as in Petastorm: each cell would be padded to the largest.
         converted = [

@@ -19,7 +19,7 @@ from unischema.errors import DataError
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Rows
 from unischema.read.decode.faults import RowFault
-from unischema.read.decode.transform import Transform
+from unischema.read.decode.transform import TransformStep
 from unischema.schema import dtypes
 from unischema.schema.values import cast_array
 
@@ -93,7 +93,7 @@ def transform_schema(schema: Any, transform_spec: Any) -> Unischema:
     """
     before = as_petastorm_schema(schema)
     spec = _with_known_names(read.TransformSpec.of(transform_spec) or TransformSpec(), before)
-    return Unischema(f"{before.name}_transformed", Transform(spec, before).schema.fields.values())
+    return Unischema(f"{before.name}_transformed", TransformStep(spec, before).schema.fields.values())
 
 
 def trial_rows(spec: read.TransformSpec, batch_size: int | None) -> int:
@@ -110,7 +110,7 @@ def fitted(
     by_row = batch_size is None or spec.per_row
     if by_row:
         spec = _changed(spec, func=_given_numpy_text(spec.func, rows.schema))
-    transform = Transform(spec, rows.schema)
+    transform = TransformStep(spec, rows.schema)
     results = _trial(transform, rows, tried, batch_size)
     declared, fields = {field.name for field in spec.edit_fields}, transform.schema.fields
     known = declared | rows.schema.fields.keys()
@@ -157,7 +157,7 @@ def _given_numpy_text(func: Callable[..., Any], schema: core.Unischema) -> Calla
     return wrapped if texts else func
 
 
-def _trial(transform: Transform, rows: read.Dataset, ids: NDArray[np.int64], batch_size: int | None) -> list[Any]:
+def _trial(transform: TransformStep, rows: read.Dataset, ids: NDArray[np.int64], batch_size: int | None) -> list[Any]:
     """What the function returns for some rows. Nothing if it fails: reading will say how."""
     try:
         decoded = Rows(ids, dict(zip(rows.schema.fields, rows.take(ids), strict=True)), {})

@@ -68,7 +68,7 @@ class Padded(Dense):
         return [self._decimals_as_text(self.plain.padded(batch))]
 
 
-class Ragged(Dense):
+class RaggedColumn(Dense):
     """A batch that is ragged as far as the last axis that varies."""
 
     @property
@@ -139,7 +139,9 @@ class Crossing:
         if not hasattr(reader, "layout"):
             raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
         options.check(reader, "ragged", yields_batches=reader.batched_output)
-        varying = Flattened if not reader.batched_output else Padded if options.variable_shapes == "padded" else Ragged
+        varying = (
+            Flattened if not reader.batched_output else Padded if options.variable_shapes == "padded" else RaggedColumn
+        )
         fields = list(map(options.plain, reader.fields))
         self._nulls = UnfilledNulls(reader, fields)
         self._kept = [number for number in range(len(fields)) if number not in self._nulls.known]

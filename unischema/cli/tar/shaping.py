@@ -256,7 +256,7 @@ def declare_sort(parser: Parser) -> None:
 
 def sort(arguments: Arguments) -> None:
     """Sort samples by a field, on disk."""
-    from unischema.tartools.sort import Ordering, Scratch, sorted_samples
+    from unischema.tartools.sort import Ordering, SpillSpace, sorted_samples
 
     if arguments.seed is not None and arguments.sorttype != "shuffle":
         raise UsageError("--seed only bears on --sorttype shuffle. Add that, or leave it out.")
@@ -269,7 +269,7 @@ def sort(arguments: Arguments) -> None:
         key_field=arguments.key,
         report_every=arguments.report,
     )
-    scratch = Scratch(arguments.tempfile, arguments.keep, arguments.commit)
+    scratch = SpillSpace(arguments.tempfile, arguments.keep, arguments.commit)
     with (
         flags.input_samples(arguments) as (samples, reading),
         closing(sorted_samples(samples, ordering, scratch, reading)) as results,
@@ -294,13 +294,13 @@ def declare_shuffle(parser: Parser) -> None:
 
 def shuffle(arguments: Arguments) -> None:
     """Shuffle samples, on disk."""
-    from unischema.tartools.sort import Scratch, shuffled_samples
+    from unischema.tartools.sort import SpillSpace, shuffled_samples
 
     if arguments.regroup is None and arguments.buffer is None:
         arguments.regroup = True
     with (
         flags.input_samples(arguments) as (samples, reading),
-        closing(shuffled_samples(samples, arguments.seed, arguments.buffer, Scratch(arguments.tempfile))) as results,
+        closing(shuffled_samples(samples, arguments.seed, arguments.buffer, SpillSpace(arguments.tempfile))) as results,
     ):
         write_samples(islice(results, arguments.count), arguments.output, reading, arguments.verbose)
 

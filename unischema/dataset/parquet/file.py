@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from unischema.dataset.checksums import checksum
 from unischema.dataset.metadata.part_index import ColumnIndex, PartIndex
 from unischema.dataset.parquet.conforming import conform, constant_column, flatten
-from unischema.dataset.parquet.targets import Leaf, Target, fill, leaves_of
+from unischema.dataset.parquet.targets import ColumnTarget, Leaf, fill, leaves_of
 from unischema.dataset.recent import Recent
 from unischema.errors import CorruptDatasetError, DataError
 from unischema.schema import UnischemaField
@@ -87,7 +87,7 @@ def read_fields(
     group: int,
     fields: Sequence[UnischemaField],
     partition: Mapping[str, str | None],
-    targets: Mapping[str, Target] | None = None,
+    targets: Mapping[str, ColumnTarget] | None = None,
 ) -> dict[str, pa.Array]:
     """The columns of some fields. Those that were decoded straight into their `targets` are left out.
 

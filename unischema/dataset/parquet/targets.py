@@ -34,7 +34,7 @@ IN_PLACE = ValueLayout(pa.binary(), "BYTE_ARRAY", None)
 """Cells of any size, which stay where they were fetched. Their target gets where each starts and ends."""
 
 
-class Target(NamedTuple):
+class ColumnTarget(NamedTuple):
     layout: ValueLayout
     out: NDArray[Any]
     """The array to fill, as long as the row group."""
@@ -79,7 +79,7 @@ def leaves_of(metadata: pq.FileMetaData) -> dict[str, Leaf]:
     return leaves
 
 
-def fill(targets: Mapping[str, Target], leaves: Mapping[str, Leaf], chunks: Mapping[str, memoryview]) -> set[str]:
+def fill(targets: Mapping[str, ColumnTarget], leaves: Mapping[str, Leaf], chunks: Mapping[str, memoryview]) -> set[str]:
     """Decode chunks into their targets where the kernels can, and give the names of those."""
     native = kernels()
     names = [name for name, target in targets.items() if name in leaves and _suits(target, leaves[name], chunks[name])]
@@ -93,7 +93,7 @@ def fill(targets: Mapping[str, Target], leaves: Mapping[str, Leaf], chunks: Mapp
     return filled
 
 
-def _suits(target: Target, leaf: Leaf, chunk: memoryview) -> bool:
+def _suits(target: ColumnTarget, leaf: Leaf, chunk: memoryview) -> bool:
     # A kept chunk pins the whole buffer that it was fetched in, so it must make up most of it.
     if target.keep and len(chunk) < _LEAST_SHARE_KEPT * memoryview(chunk.obj).nbytes:
         return False

@@ -55,7 +55,7 @@ def _byte(data: BinaryIO) -> int:
     return byte[0]
 
 
-class Encoded(NamedTuple):
+class RawValue(NamedTuple):
     """A value as it is stored. Only what is to be changed needs to be decoded."""
 
     kind: int
@@ -66,14 +66,14 @@ class Encoded(NamedTuple):
         return zigzag(io.BytesIO(self.content))
 
 
-Fields = dict[int, Encoded]
+Fields = dict[int, RawValue]
 
 
 def fields_of(struct: bytes) -> Fields:
     return _encoded_fields(io.BytesIO(struct), struct)
 
 
-def structs_in(listed: Encoded) -> list[Fields]:
+def structs_in(listed: RawValue) -> list[Fields]:
     data = io.BytesIO(listed.content)
     count = _byte(data) >> 4
     return [_encoded_fields(data, listed.content) for _ in range(count if count < 15 else _varint(data))]
@@ -86,23 +86,23 @@ def _encoded_fields(data: BinaryIO, content: bytes) -> Fields:
         start = data.tell()
         if tag & 15 not in (1, 2):  # a boolean's value is in its tag
             _value(data, tag & 15)
-        fields[number] = Encoded(tag & 15, content[start : data.tell()])
+        fields[number] = RawValue(tag & 15, content[start : data.tell()])
     return fields
 
 
-def integer(number: int, kind: int) -> Encoded:
+def integer(number: int, kind: int) -> RawValue:
     """One that isn't negative."""
-    return Encoded(kind, _as_varint(2 * number))
+    return RawValue(kind, _as_varint(2 * number))
 
 
-def struct_of(fields: Fields) -> Encoded:
+def struct_of(fields: Fields) -> RawValue:
     encoded = (bytes([each.kind]) + _as_varint(2 * number) + each.content for number, each in sorted(fields.items()))
-    return Encoded(12, b"".join(encoded) + b"\0")
+    return RawValue(12, b"".join(encoded) + b"\0")
 
 
-def list_of(structs: Iterable[Fields]) -> Encoded:
+def list_of(structs: Iterable[Fields]) -> RawValue:
     items = [struct_of(each).content for each in structs]
-    return Encoded(9, b"".join([b"\xfc", _as_varint(len(items)), *items]))
+    return RawValue(9, b"".join([b"\xfc", _as_varint(len(items)), *items]))
 
 
 def _as_varint(number: int) -> bytes:

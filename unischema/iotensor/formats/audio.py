@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import UsageError
-from unischema.iotensor.column import Array, Column, Contents, at_most
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import Array, Column, FileContents, at_most
+from unischema.iotensor.source import ByteSource
 from unischema.options import require
 from unischema.schema.media.sound import Sound
 
@@ -20,7 +20,7 @@ _SAMPLE_TYPES = {
 _DTYPES = ("uint8", "int16", "int32", "float32", "float64")
 
 
-def open_audio(source: Source, dtype: Any) -> Contents:
+def open_audio(source: ByteSource, dtype: Any) -> FileContents:
     require("soundfile", "io", "Reading audio")
     if source.read(4, 8) == b"ftyp":
         raise source.damaged("audio", "it is an MP4 file, which IOTensor.from_ffmpeg reads")
@@ -33,11 +33,11 @@ def open_audio(source: Source, dtype: Any) -> Contents:
     if name not in _DTYPES:
         raise UsageError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
     column = _Samples(source, sound, name)
-    return Contents(main=column, metadata={"rate": file.samplerate, "format": file.format, "subtype": file.subtype})
+    return FileContents(main=column, metadata={"rate": file.samplerate, "format": file.format, "subtype": file.subtype})
 
 
 class _Samples(Column):
-    def __init__(self, source: Source, sound: Sound, dtype: str) -> None:
+    def __init__(self, source: ByteSource, sound: Sound, dtype: str) -> None:
         super().__init__(source.name, dtype, (sound.channels,))
         self._source, self._sound = source, sound
         is_float = _SAMPLE_TYPES.get(sound.file.subtype, "").startswith("float")

@@ -9,8 +9,8 @@ import pyarrow as pa
 from unischema.dataset.parquet.thrift import zigzag
 from unischema.errors import DataError, UsageError
 from unischema.iotensor.arrow_columns import table_of
-from unischema.iotensor.column import Contents, at_most, chunks_of
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import FileContents, at_most, chunks_of
+from unischema.iotensor.source import ByteSource
 from unischema.options import require
 from unischema.text import parse_json
 
@@ -38,7 +38,7 @@ _LOGICAL_TYPES = {
 }
 
 
-def open_avro(source: Source, schema: Any) -> Contents:
+def open_avro(source: ByteSource, schema: Any) -> FileContents:
     fastavro = require("fastavro", "io", "Reading Avro")
     if isinstance(schema, str | bytes):
         schema = parse_json(schema, "the schema")
@@ -77,7 +77,7 @@ def open_avro(source: Source, schema: Any) -> Contents:
 class _Blocks:
     """Where the blocks lie, found by hopping from one's header to the next."""
 
-    def __init__(self, source: Source, header: bytes) -> None:
+    def __init__(self, source: ByteSource, header: bytes) -> None:
         self.starts = [0]
         self._offsets = [len(header)]
         self._source = source

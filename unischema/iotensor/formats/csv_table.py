@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from unischema.errors import DataError, UsageError
 from unischema.iotensor.arrow_columns import table_in_memory
-from unischema.iotensor.column import Contents
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import FileContents
+from unischema.iotensor.source import ByteSource
 from unischema.options import check_choice
 from unischema.text import read_table
 
@@ -29,13 +29,13 @@ _TIME_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC")
 
 
 def open_csv(
-    source: Source,
+    source: ByteSource,
     delimiter: str | None,
     encoding: str | None,
     header_line: int | None,
     decimal: str | None,
     dtypes: Mapping[str, Any] | None,
-) -> Contents:
+) -> FileContents:
     if decimal is not None:
         check_choice(decimal, _WRITTEN_WITH, "decimal")
     with source.sequential() as stream:

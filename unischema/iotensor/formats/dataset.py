@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from unischema.iotensor.column import OBJECT, Array, Column, Contents, Key, at_most
+from unischema.iotensor.column import OBJECT, Array, Column, FileContents, Key, at_most
 from unischema.iotensor.source import Resources
 from unischema.read import open_dataset as open_rows
 from unischema.schema.field import UnischemaField
 from unischema.storage import Storage
 
 
-def open_dataset(resources: Resources, url: Any, storage: Storage, version: int | str | None) -> Contents:
+def open_dataset(resources: Resources, url: Any, storage: Storage, version: int | str | None) -> FileContents:
     rows = open_rows(url, version=version, storage_options=storage.options)
     columns: dict[Key, Column] = {name: _Field(resources, rows, field) for name, field in rows.schema.fields.items()}
-    return Contents(columns, metadata={"schema": rows.schema, "classes": rows.classes, "version": rows.version})
+    return FileContents(columns, metadata={"schema": rows.schema, "classes": rows.classes, "version": rows.version})
 
 
 class _Field(Column):

@@ -8,15 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from unischema.iotensor.arrow_columns import table_in_memory, table_of
-from unischema.iotensor.column import Contents, at_most, chunks_of
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import FileContents, at_most, chunks_of
+from unischema.iotensor.source import ByteSource
 
 # Positions of fields in Arrow's File.fbs and Message.fbs.
 _FOOTER_BATCHES, _MESSAGE_HEADER, _BATCH_LENGTH = 3, 2, 0
 _BLOCK = struct.Struct("<qi4xq")
 
 
-def open_feather(source: Source) -> Contents:
+def open_feather(source: ByteSource) -> FileContents:
     magic = source.read(0, 6)
     with source.faults("Feather"):
         if magic != b"ARROW1":
@@ -63,7 +63,7 @@ def _read_whole(data: bytes, magic: bytes) -> Any:
     return pa.ipc.open_stream(data).read_all()
 
 
-def _batch_lengths(source: Source) -> list[int]:
+def _batch_lengths(source: ByteSource) -> list[int]:
     """pyarrow tells a batch's length only by reading its values, so this takes it from the batch's header."""
     end = source.size - 10
     footer = source.read(end - _number(source.read(end, end + 4), 0), end)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from unischema.iotensor.column import OBJECT, Array, Column, Contents, Key, at_most, objects
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import OBJECT, Array, Column, FileContents, Key, at_most, objects
+from unischema.iotensor.source import ByteSource
 from unischema.options import require
 from unischema.schema.media.ffmpeg import Frames, open_container, packets, quarter_turns, sound_blocks
 
@@ -22,7 +22,7 @@ _SAMPLE_TYPES = {
 }
 
 
-def open_ffmpeg(source: Source) -> Contents:
+def open_ffmpeg(source: ByteSource) -> FileContents:
     require("av", "io", "Reading with FFmpeg")
     columns: dict[Key, Column] = {}
     with source.faults(_KIND), open_container(source) as container:
@@ -37,13 +37,13 @@ def open_ffmpeg(source: Source) -> Contents:
                     columns[f"{letter}:{number}"] = kind(source, f"{letter}:{number}", stream)
         if not columns:
             raise ValueError("it has no stream that can be decoded")
-        return Contents(columns, metadata=dict(container.metadata), independent=True)
+        return FileContents(columns, metadata=dict(container.metadata), independent=True)
 
 
 class _Video(Column):
     """RGB frames. The first use lists the packets, decoding none; a slice then starts at a key frame."""
 
-    def __init__(self, source: Source, key: str, stream: Any) -> None:
+    def __init__(self, source: ByteSource, key: str, stream: Any) -> None:
         self._size = height, width = stream.codec_context.height, stream.codec_context.width
         with open_container(source) as container:
             first = next(container.decode(container.streams[stream.index]), None)
@@ -74,7 +74,8 @@ class _Video(Column):
         return self.take(np.arange(start, stop))
 
     def take(self, positions: Array) -> Array:
-        frames, decoder = np.empty((len(positions), *self.item_shape), np.uint8), self._frames
+        shape: tuple[Any, ...] = (len(positions), *self.item_shape)
+        frames, decoder = np.empty(shape, np.uint8), self._frames
         with self._source.faults(_KIND):
             for row, position in enumerate(positions.tolist()):
                 frames[row] = decoder.pixels(position)
@@ -84,7 +85,7 @@ class _Video(Column):
 class _Decoded(Column):
     """A stream that is decoded whole on first use, as only that tells its length."""
 
-    _source: Source
+    _source: ByteSource
     _index: int
 
     def _decode(self, stream: Any, packets: Iterator[Any]) -> Array:
@@ -103,7 +104,7 @@ class _Decoded(Column):
 
 
 class _Audio(_Decoded):
-    def __init__(self, source: Source, key: str, stream: Any) -> None:
+    def __init__(self, source: ByteSource, key: str, stream: Any) -> None:
         codec = stream.codec_context
         super().__init__(source.label(key), _SAMPLE_TYPES[codec.format.packed.name], (len(codec.layout.channels),))
         self.metadata = {"rate": codec.sample_rate, "codec": stream.name}
@@ -114,7 +115,7 @@ class _Audio(_Decoded):
 
 
 class _Subtitles(_Decoded):
-    def __init__(self, source: Source, key: str, stream: Any) -> None:
+    def __init__(self, source: ByteSource, key: str, stream: Any) -> None:
         super().__init__(source.label(key), OBJECT)
         self.metadata = {"codec": stream.name}
         self._source, self._index = source, stream.index

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import DataError
-from unischema.iotensor.column import OBJECT, Array, Column, Contents, Key, as_slice, at_most
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import OBJECT, Array, Column, FileContents, Key, as_slice, at_most
+from unischema.iotensor.source import ByteSource
 from unischema.options import require
 
 
-def open_hdf5(source: Source) -> Contents:
+def open_hdf5(source: ByteSource) -> FileContents:
     h5py = require("h5py", "io", "Reading HDF5")
     columns: dict[Key, Column] = {}
 
@@ -24,7 +24,7 @@ def open_hdf5(source: Source) -> Contents:
     with source.faults("HDF5"):
         file = source.stack.enter_context(h5py.File(source.stream(), "r"))
         file.visititems(add)
-        return Contents(columns, metadata=_attributes(file), independent=True)
+        return FileContents(columns, metadata=_attributes(file), independent=True)
 
 
 def _leaves(dtype: np.dtype[Any]) -> list[tuple[tuple[str, ...], np.dtype[Any]]]:
@@ -48,7 +48,7 @@ class _Dataset(Column):
 
     def __init__(
         self,
-        source: Source,
+        source: ByteSource,
         name: str,
         dataset: Any,
         fields: tuple[str, ...],

@@ -3,11 +3,11 @@
 import numpy as np
 
 from unischema.idx import IdxHeader, IdxReader
-from unischema.iotensor.column import Array, Contents, SizedColumn
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import Array, FileContents, SizedColumn
+from unischema.iotensor.source import ByteSource
 
 
-def open_idx(source: Source) -> Contents:
+def open_idx(source: ByteSource) -> FileContents:
     described = source.ref.metadata
     if described.get("split") == "idx":
         header = IdxHeader(np.dtype(described["dtype"]), described["shape"])
@@ -24,4 +24,4 @@ def open_idx(source: Source) -> Contents:
         data = source.read(first + start * header.item_bytes, first + stop * header.item_bytes)
         return np.frombuffer(data, header.stored_dtype).reshape(stop - start, *item_shape).astype(header.dtype)
 
-    return Contents(main=SizedColumn(source.name, header.dtype, tuple(item_shape), count, read))
+    return FileContents(main=SizedColumn(source.name, header.dtype, tuple(item_shape), count, read))

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from unischema.errors import DataError
 from unischema.iotensor.arrow_columns import table_in_memory
-from unischema.iotensor.column import Contents
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import FileContents
+from unischema.iotensor.source import ByteSource
 from unischema.options import check_choice, suggest
 from unischema.text import decode, parse_json, read_json_lines
 
@@ -22,7 +22,9 @@ _KINDS = {
 }
 
 
-def open_json(source: Source, mode: str | None, field: str | None, encoding: str | None, max_depth: int) -> Contents:
+def open_json(
+    source: ByteSource, mode: str | None, field: str | None, encoding: str | None, max_depth: int
+) -> FileContents:
     if mode is not None:
         check_choice(mode, ("ndjson", "records", "columns"), "mode")
     with source.sequential() as stream:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import DataError, NotFoundError, StorageError, UsageError
-from unischema.iotensor.column import OBJECT, Array, Column, Contents, Key, at_most
+from unischema.iotensor.column import OBJECT, Array, Column, FileContents, Key, at_most
 from unischema.iotensor.source import Resources
 from unischema.options import check_count, require
 
@@ -47,7 +47,7 @@ def open_kafka(
     configuration: Mapping[str, Any] | Sequence[str] | None,
     start_offset: int | None,
     timeout: float,
-) -> Contents:
+) -> FileContents:
     check_count(partition, "partition", 0)
     if start_offset is not None:
         check_count(start_offset, "start_offset", 0)
@@ -59,7 +59,7 @@ def open_kafka(
     log = _Partition(resources, topic, partition, settings, timeout)
     log.find_bounds(start_offset or 0)
     columns: dict[Key, Column] = {name: _Field(resources.label(name), log, *field) for name, field in _FIELDS.items()}
-    return Contents(columns, main=columns["value"], metadata={"start_offset": log.start, "end_offset": log.end})
+    return FileContents(columns, main=columns["value"], metadata={"start_offset": log.start, "end_offset": log.end})
 
 
 def _settings(configuration: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from unischema.errors import StorageError
-from unischema.iotensor.column import OBJECT, Array, Contents, SizedColumn, objects
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import OBJECT, Array, FileContents, SizedColumn, objects
+from unischema.iotensor.source import ByteSource
 from unischema.options import require
 from unischema.storage import urls
 from unischema.storage.compression import SIGNATURE_BYTES, detect
@@ -37,7 +37,7 @@ _environments: "weakref.WeakValueDictionary[tuple[int, int], _Environment]" = we
 _opening = threading.Lock()
 
 
-def open_lmdb(source: Source) -> Contents:
+def open_lmdb(source: ByteSource) -> FileContents:
     require("lmdb", "io", "Reading LMDB")
     if source.ref.member is None and source.storage.stat(source.ref.url).is_dir:
         source.ref = source.ref.replace(url=urls.join(source.ref.url, "data.mdb"))
@@ -84,10 +84,10 @@ def open_lmdb(source: Source) -> Contents:
     key_column = SizedColumn(source.label("key"), OBJECT, (), count, keys)
     value_column = SizedColumn(source.label("value"), OBJECT, (), count, values)
     value_column.block_rows = 256
-    return Contents({"key": key_column, "value": value_column}, main=key_column, lookup=lookup)
+    return FileContents({"key": key_column, "value": value_column}, main=key_column, lookup=lookup)
 
 
-def _local_path(source: Source) -> str:
+def _local_path(source: ByteSource) -> str:
     ref = source.ref
     is_whole = ref.member is None and not ref.start and ref.end is None
     if is_whole and os.path.isfile(ref.url) and not detect(source.storage.read(ref.url, 0, SIGNATURE_BYTES)):

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from unischema.errors import UsageError
-from unischema.iotensor.column import Array, Column, Contents, SizedColumn
+from unischema.iotensor.column import Array, Column, FileContents, SizedColumn
 from unischema.iotensor.source import Resources
 
 
-def open_tensor(resources: Resources, tensor: Any) -> Contents:
+def open_tensor(resources: Resources, tensor: Any) -> FileContents:
     if isinstance(tensor, tuple) and tensor and all(np.ndim(part) for part in tensor):
         tensor = dict(enumerate(tensor))
     if isinstance(tensor, Mapping):
         columns = {key: array_column(resources.label(key), _as_array(part)) for key, part in tensor.items()}
-        return Contents(columns, independent=True)
-    return Contents(main=array_column(resources.name, _as_array(tensor)))
+        return FileContents(columns, independent=True)
+    return FileContents(main=array_column(resources.name, _as_array(tensor)))
 
 
-def open_arrow(resources: Resources, table: Any) -> Contents:
+def open_arrow(resources: Resources, table: Any) -> FileContents:
     import pyarrow as pa
 
     from unischema.iotensor.arrow_columns import table_in_memory

@@ -13,9 +13,9 @@ from unischema.dataset.parquet.file import VERIFY_PAGES
 from unischema.errors import DataError
 from unischema.formats.parquet_table import ParquetFiles
 from unischema.iotensor.arrow_columns import table_of
-from unischema.iotensor.column import Contents, at_most, chunks_of
+from unischema.iotensor.column import FileContents, at_most, chunks_of
 from unischema.iotensor.formats.parquet_pages import Pages
-from unischema.iotensor.source import Source
+from unischema.iotensor.source import ByteSource
 from unischema.storage import urls
 
 _BUFFER_BYTES = 1 << 16
@@ -23,7 +23,7 @@ _BATCH_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 1 << 20
 
 
-def open_parquet(source: Source) -> Contents:
+def open_parquet(source: ByteSource) -> FileContents:
     verify = _verifier(source)
     with source.faults("Parquet"):
         file = pq.ParquetFile(source.stream())
@@ -45,7 +45,7 @@ def open_parquet(source: Source) -> Contents:
     return table_of(source, schema, lambda limit: at_most(starts[-1], limit), read)
 
 
-def _verifier(source: Source) -> Callable[[str, int], None]:
+def _verifier(source: ByteSource) -> Callable[[str, int], None]:
     """If the file is a part of a dataset, the function verifies a column's chunk of a row group, once."""
     url = source.ref.url
     if source.ref.member is not None or not PART_NAME.fullmatch(urls.basename(url)):
@@ -70,7 +70,7 @@ def _leaf_count(kind: Any) -> int:
 class _Field:
     """Reads one top-level field. It keeps its last batch, so that neighbouring rows cost nothing."""
 
-    def __init__(self, source: Source, metadata: Any, leaves: range) -> None:
+    def __init__(self, source: ByteSource, metadata: Any, leaves: range) -> None:
         self._source = source
         self._metadata = metadata
         self._leaves = leaves

@@ -8,14 +8,14 @@ import bisect
 from typing import Any, BinaryIO
 
 from unischema.dataset.parquet.pages import read_pages
-from unischema.iotensor.source import Source
+from unischema.iotensor.source import ByteSource
 from unischema.storage.raw import RangedReader
 
 
 class Pages:
     """The data pages of a chunk with one value a row, found as far as they have been needed."""
 
-    def __init__(self, source: Source, chunk: Any) -> None:
+    def __init__(self, source: ByteSource, chunk: Any) -> None:
         self._source = source
         start = min(offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset) if offset)
         self._end = start + chunk.total_compressed_size

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from unischema.errors import DataError
-from unischema.iotensor.column import OBJECT, Array, Column, Contents, Key, SizedColumn, chunks_of, objects
-from unischema.iotensor.source import Resources, Source, find_refs
+from unischema.iotensor.column import OBJECT, Array, Column, FileContents, Key, SizedColumn, chunks_of, objects
+from unischema.iotensor.source import ByteSource, Resources, find_refs
 from unischema.storage import Storage
 from unischema.storage.raw import RangedReader
 from unischema.tar.headers import RECORD
@@ -19,9 +19,9 @@ from unischema.tar.samples import TarOptions
 _BLOCK_ROWS = 256
 
 
-def open_tar(resources: Resources, urls: Any, storage: Storage, key_split: Any, max_member_bytes: int) -> Contents:
+def open_tar(resources: Resources, urls: Any, storage: Storage, key_split: Any, max_member_bytes: int) -> FileContents:
     options = TarOptions(key_split, max_member_bytes)
-    shards = [Source(ref, storage) for ref, _ in find_refs(urls, storage)]
+    shards = [ByteSource(ref, storage) for ref, _ in find_refs(urls, storage)]
     for shard in shards:
         resources.stack.callback(shard.close)
     indexes = [_index(shard, options) for shard in shards]
@@ -41,10 +41,10 @@ def open_tar(resources: Resources, urls: Any, storage: Storage, key_split: Any, 
     for name, extension in {"__key__": None, **{extension: extension for extension in extensions}}.items():
         columns[name] = SizedColumn(resources.label(name), OBJECT, (), starts[-1], functools.partial(read, extension))
         columns[name].block_rows = _BLOCK_ROWS
-    return Contents(columns, metadata={"ignored": sum(index.ignored.count for index in indexes)})
+    return FileContents(columns, metadata={"ignored": sum(index.ignored.count for index in indexes)})
 
 
-def _index(shard: Source, options: TarOptions) -> TarIndex:
+def _index(shard: ByteSource, options: TarOptions) -> TarIndex:
     size = shard.size
     # A range from `FileRef.split` lacks the end marker, unless it is the last.
     padding = RECORD if shard.ref.metadata.get("split") == "tar" else 0
@@ -53,7 +53,7 @@ def _index(shard: Source, options: TarOptions) -> TarIndex:
         return build_index(stream, shard.name, options)
 
 
-def _cells(shard: Source, index: TarIndex, extension: str | None, samples: range) -> Iterable[Any]:
+def _cells(shard: ByteSource, index: TarIndex, extension: str | None, samples: range) -> Iterable[Any]:
     if extension is None:
         yield from map(index.key, samples)
         return

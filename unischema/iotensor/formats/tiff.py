@@ -10,11 +10,11 @@ import numpy as np
 import tifffile
 
 from unischema.errors import MissingDependencyError
-from unischema.iotensor.column import Array, Column, Contents, as_slice, at_most, objects
-from unischema.iotensor.source import Source
+from unischema.iotensor.column import Array, Column, FileContents, as_slice, at_most, objects
+from unischema.iotensor.source import ByteSource
 
 
-def open_tiff(source: Source) -> Contents:
+def open_tiff(source: ByteSource) -> FileContents:
     with source.faults("TIFF"):
         file = source.stack.enter_context(tifffile.TiffFile(source.stream(), name="TIFF", size=source.size))
         pages = [_Page(source, number, page) for number, page in enumerate(file.pages)]
@@ -22,13 +22,13 @@ def open_tiff(source: Source) -> Contents:
         link = file.pages.next_page_offset
         if not pages or struct.unpack(file.tiff.offsetformat, source.read(link, link + file.tiff.offsetsize))[0]:
             raise ValueError(f"it is cut short or damaged after {len(pages)} pages")
-    return Contents(dict(enumerate(pages)), main=_Pages(source.name, pages))
+    return FileContents(dict(enumerate(pages)), main=_Pages(source.name, pages))
 
 
 class _Page(Column):
     """A page as [height, width] or [height, width, samples]."""
 
-    def __init__(self, source: Source, number: int, page: Any) -> None:
+    def __init__(self, source: ByteSource, number: int, page: Any) -> None:
         planes, depth, height, width, samples = page.shaped
         if page.dtype is None or depth != 1:
             raise ValueError(f"page {number} is a volume, or has a sample type that NumPy lacks")

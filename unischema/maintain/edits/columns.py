@@ -15,7 +15,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.split_rules import split_rules
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import DataError, SchemaError, UnischemaError, UsageError, WorkerError
-from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
+from unischema.maintain.edits.editor import Edited, EditOptions, PlannedEdit, editing
 from unischema.options import check_count, import_object, suggest
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.encoding import encode_column
@@ -75,7 +75,7 @@ def add_column(
     mark = Mark("", ADDED_FIELD, subject=name, hashes=[described.digest])
     with editing(url, options) as editor:
 
-        def propose(base: Manifest) -> Proposal | None:
+        def propose(base: Manifest) -> PlannedEdit | None:
             added = Marks.of(editor.folder, base).of_kind(ADDED_FIELD).about(name)
             if name in base.schema.fields and added and added[-1].hashes == mark.hashes:
                 return None  # an earlier run of this very edit committed
@@ -84,7 +84,7 @@ def add_column(
                 first = VersionTable(editor.folder, base).read(0, list(base.schema.fields))
                 edit.cells(first, range(min(batch_size, base.parts[0].rows[0])))
             edits = dict.fromkeys((part.path for part in base.parts), edit)
-            return Proposal(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
+            return PlannedEdit(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
 
         return editor.run(propose)
 
@@ -109,7 +109,7 @@ def drop_column(url: urls.UrlLike, name: str, **options: Unpack[EditOptions]) ->
     """
     with editing(url, options) as editor:
 
-        def propose(base: Manifest) -> Proposal | None:
+        def propose(base: Manifest) -> PlannedEdit | None:
             fields = base.schema.fields
             if name not in fields:
                 if _was_dropped(editor.folder, base, name):
@@ -126,7 +126,7 @@ def drop_column(url: urls.UrlLike, name: str, **options: Unpack[EditOptions]) ->
             check_writable(schema)
             follows = {each: link for each, link in base.follows.items() if each != name}
             edit = ConvertFields(()) if name in base.detached else PartEdit()
-            return Proposal(DropColumn, dict.fromkeys((part.path for part in base.parts), edit), schema, follows)
+            return PlannedEdit(DropColumn, dict.fromkeys((part.path for part in base.parts), edit), schema, follows)
 
         return editor.run(propose)
 

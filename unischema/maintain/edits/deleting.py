@@ -13,12 +13,12 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.purges import ContentFinder, content_in
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import UnischemaError, UsageError
-from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
+from unischema.maintain.edits.editor import Edited, EditOptions, PlannedEdit, editing
 from unischema.maintain.edits.key_files import KeyedRows
 from unischema.maintain.edits.matching import find
 from unischema.maintain.edits.purging import Purging
 from unischema.maintain.edits.row_numbers import ROW, NumberedRows, check_key
-from unischema.maintain.edits.targets import Condition, Keys, Numbered, Sources, Target
+from unischema.maintain.edits.targets import Condition, Keys, Numbered, RowSelector, Sources
 from unischema.options import check_choice
 from unischema.storage import urls
 from unischema.write.operations import Delete
@@ -86,7 +86,7 @@ def delete(
         raise UsageError("Options such as --delimiter apply only to a file of keys. Leave them out.")
     with editing(url, options) as editor:
         check_key(editor.folder, key, version)
-        target: Target
+        target: RowSelector
         if key is not None and keys is not None:
             if isinstance(keys, str | os.PathLike):
                 listed = KeyedRows.read_keys(keys, editor.folder.storage, key, table_options or {})
@@ -101,7 +101,7 @@ def delete(
         else:
             target = Condition(where)
 
-        def propose(base: Manifest) -> Proposal | None:
+        def propose(base: Manifest) -> PlannedEdit | None:
             found = find(editor, base, target.selector(base))
             target.check_not_renamed(editor.folder, base, found)
             known = Marks.of(editor.folder, base)
@@ -109,7 +109,7 @@ def delete(
             target.note_unknown(base, found, known)
             edits = {path: RemoveRows(each.rows) for path, each in found.items()}
             removed = sum(len(each.rows) for each in found.values())
-            return Proposal(Delete, edits, marks=marks, removed=removed) if edits or marks else None
+            return PlannedEdit(Delete, edits, marks=marks, removed=removed) if edits or marks else None
 
         result = Purging(editor, target, drop_tags, copies).run() if purge else editor.run(propose)
         if result.copies:

@@ -73,7 +73,7 @@ class Edited:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class PlannedEdit:
     """An edit, worked out for one version."""
 
     operation: type[operations.Edit]
@@ -117,7 +117,7 @@ class Editor:
             publish(self.folder)  # a rerun of a killed edit may have nothing else left to do
         return base
 
-    def run(self, propose: Callable[[Manifest], Proposal | None]) -> Edited:
+    def run(self, propose: Callable[[Manifest], PlannedEdit | None]) -> Edited:
         """`propose` gives None if the version needs no change."""
         for _ in range(_MOST_ROUNDS):
             base = self.latest()
@@ -141,7 +141,7 @@ class Editor:
                 self.rewrites.forget()
         raise ConflictError(f"Other writers kept changing {self.folder}. Try again when they have finished.")
 
-    def _try(self, base: Manifest, proposal: Proposal | None) -> Edited | None:
+    def _try(self, base: Manifest, proposal: PlannedEdit | None) -> Edited | None:
         """None if another writer committed first."""
         if proposal is None:
             return Edited(str(self.folder), "unchanged", base.version, base.rows)
@@ -163,7 +163,7 @@ class Editor:
         )
         return Edited(str(self.folder), "committed", manifest.version, manifest.rows, *counts, size)
 
-    def _commit(self, base: Manifest, proposal: Proposal) -> Manifest | None:
+    def _commit(self, base: Manifest, proposal: PlannedEdit) -> Manifest | None:
         check_can_commit(self.folder, self._options.get("single_writer", False))
         schema = proposal.schema or base.schema
         self.rewrites.stage(proposal.origin or base, schema, proposal.edits, self.engine)

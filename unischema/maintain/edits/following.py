@@ -18,7 +18,7 @@ from unischema.dataset.version_table import VersionTable
 from unischema.maintain.edits.editor import Editor
 from unischema.maintain.edits.matching import ByNumber, Matches, Selector
 from unischema.maintain.edits.purging import Purging
-from unischema.maintain.edits.targets import Target
+from unischema.maintain.edits.targets import RowSelector
 from unischema.sources.dataset import DatasetSource
 from unischema.write.result import JobResult
 from unischema.write.rewrites import Rewrites
@@ -90,7 +90,7 @@ class _ByContentOrSource:
         return ByNumber(np.flatnonzero(wanted).tolist()).find(table)
 
 
-class _Inherited(Target):
+class _Inherited(RowSelector):
     """The rows that were purged from the original.
 
     The copy may have resized its photos, so the rows of a source that was purged whole are also found by its number.

@@ -29,10 +29,10 @@ from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.dataset.purges import Content, ContentFinder, content_in, content_marks, file_content, source_marks
 from unischema.errors import ConflictError, CorruptDatasetError, DataError, UsageError
-from unischema.maintain.edits.editor import Edited, Editor, Proposal
+from unischema.maintain.edits.editor import Edited, Editor, PlannedEdit
 from unischema.maintain.edits.matching import ByContent, ByNumber, Matches, Selector, WithTexts, find, sources_of
 from unischema.maintain.edits.recognising import Recognising, WithIdentities
-from unischema.maintain.edits.targets import Condition, Keys, Sources, Target
+from unischema.maintain.edits.targets import Condition, Keys, RowSelector, Sources
 from unischema.maintain.edits.traces import Traces, is_file_name, mentions
 from unischema.maintain.inventory import Inventory, Role
 from unischema.maintain.versions import read_tags
@@ -77,7 +77,7 @@ class _Chosen:
 class Purging:
     """All that it removes follows from the folder as it is, so running it again finishes one that was killed."""
 
-    def __init__(self, editor: Editor, target: Target, drop_tags: bool, copies: str | None) -> None:
+    def __init__(self, editor: Editor, target: RowSelector, drop_tags: bool, copies: str | None) -> None:
         self._editor, self._folder, self._target, self._drop_tags = editor, editor.folder, target, drop_tags
         self._copies, self._copies_removed = copies, 0
         self._traces = Traces(self._folder)
@@ -91,7 +91,7 @@ class Purging:
             result, ended_versions=self._ended, dropped_tags=self._traces.tags, copies=self._copies_removed
         )
 
-    def _propose(self, base: Manifest) -> Proposal | None:
+    def _propose(self, base: Manifest) -> PlannedEdit | None:
         folder, target = self._folder, self._target
         self._editor.rewrites.forget()  # another writer's rows may change which rows of a part are copies
         # Listed before the commit, which no job that was running can follow: each plans again, and stages afresh.
@@ -127,7 +127,7 @@ class Purging:
                 pieces += new_pieces(records) if piece.block in traces.ledger else [piece]
             return dataclasses.replace(change, ledger=pieces, logs=((), base.marks))
 
-        return Proposal(
+        return PlannedEdit(
             Purge,
             {path: RemoveRows(rows) for path, rows in chosen.removed.items()},
             marks=Marks(dataclasses.replace(mark, purged=True) for mark in marks),

@@ -13,7 +13,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import CorruptDatasetError, NotFoundError
-from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
+from unischema.maintain.edits.editor import Edited, EditOptions, PlannedEdit, editing
 from unischema.storage import urls
 from unischema.threads import map_in_threads
 from unischema.write.operations import AT_THE_END, Change, Restore
@@ -46,7 +46,7 @@ def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions
         folder = editor.folder
         number = folder.resolve(version).version
 
-        def propose(base: Manifest) -> Proposal | None:
+        def propose(base: Manifest) -> PlannedEdit | None:
             old = folder.resolve(number)
             old.check_writable(str(folder))
             marks, old_marks = Marks.of(folder, base), Marks.of(folder, old)
@@ -84,7 +84,7 @@ def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions
                 )
 
             copies = {part.path: Copy(_paths(part) & live) for part in old.parts if not _paths(part) <= live}
-            return Proposal(Restore, copies, origin=old, amend=amend)
+            return PlannedEdit(Restore, copies, origin=old, amend=amend)
 
         return editor.run(propose)
 

@@ -14,7 +14,7 @@ from unischema.dataset.split_rules import SplitRule
 from unischema.dataset.version_table import VersionTable
 from unischema.errors import UsageError
 from unischema.maintain.edits.columns import with_fields
-from unischema.maintain.edits.editor import Edited, EditOptions, Proposal, editing
+from unischema.maintain.edits.editor import Edited, EditOptions, PlannedEdit, editing
 from unischema.maintain.edits.key_files import key_field
 from unischema.maintain.edits.updating import SetValues
 from unischema.options import check_count
@@ -67,7 +67,7 @@ def split(
     new = UnischemaField(field, "int64" if folds else "str", nullable=True)
     with editing(url, options) as editor:
 
-        def propose(base: Manifest) -> Proposal | None:
+        def propose(base: Manifest) -> PlannedEdit | None:
             added = Marks.of(editor.folder, base).of_kind(ADDED_FIELD)
             if field in base.schema.fields and added.about(field) and added.about(field)[-1].hashes == asked:
                 return None
@@ -90,7 +90,7 @@ def split(
                 for part, each in zip(base.parts, own, strict=True)
             }
             mark = Mark("", ADDED_FIELD, subject=field, hashes=asked, rule=rule.to_text())
-            return Proposal(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
+            return PlannedEdit(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
 
         return editor.run(propose)
 

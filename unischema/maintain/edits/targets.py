@@ -23,7 +23,7 @@ from unischema.write.plan.moves import file_of, with_folders
 from unischema.write.rewrites import parts_holding
 
 
-class Target(ABC):
+class RowSelector(ABC):
     unknown: Collection[str] = ()
     """The keys that no row has, or had when it was deleted."""
     inherited_from: Collection[int] | None = None
@@ -72,7 +72,7 @@ class Target(ABC):
             )
 
 
-class Condition(Target):
+class Condition(RowSelector):
     def __init__(self, where: Any) -> None:
         self._filters = parse_condition(where) if isinstance(where, str) else where
 
@@ -112,7 +112,7 @@ def _texts_in(filters: Any) -> Iterable[str]:
     return [text for each in filters for text in _texts_in(each)]
 
 
-class Keys(Target):
+class Keys(RowSelector):
     def __init__(self, name: str, listed: KeyedRows) -> None:
         self._name, self._listed = name, listed
         self._cast: dict[str, frozenset[str]] = {}
@@ -146,7 +146,7 @@ class Keys(Target):
         return set(self._keys(version)) if version.schema.fields[self._name].type_name == "str" else set()
 
 
-class Numbered(Target):
+class Numbered(RowSelector):
     def __init__(self, rows: NumberedRows) -> None:
         self._rows = rows
 
@@ -160,7 +160,7 @@ class Numbered(Target):
         return Marks([Mark("", EDITED, sources_of(found))])
 
 
-class Sources(Target):
+class Sources(RowSelector):
     def __init__(self, folder: DatasetFolder, given: Sequence[urls.UrlLike], past_too: bool) -> None:
         """With `past_too`, a source needn't be in the latest version."""
         self._folder, self._past_too = folder, past_too

@@ -15,7 +15,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.purges import ContentFinder, content_in
 from unischema.errors import DataError, UsageError
 from unischema.maintain.edits.columns import declared_field, with_fields
-from unischema.maintain.edits.editor import Edited, EditOptions, Editor, Proposal, editing
+from unischema.maintain.edits.editor import Edited, EditOptions, Editor, PlannedEdit, editing
 from unischema.maintain.edits.key_files import KeyedRows, has_two_readings, key_field
 from unischema.maintain.edits.matching import ByKey, Matches, find, row_digests
 from unischema.maintain.edits.row_numbers import ROW, NumberedRows, check_key
@@ -94,7 +94,7 @@ class _Updating:
     labels_are: str | None
     numbered: NumberedRows | None
 
-    def propose(self, base: Manifest) -> Proposal | None:
+    def propose(self, base: Manifest) -> PlannedEdit | None:
         stored = base.schema.fields
         # A field that is there as declared was added by an earlier try at this very update.
         new = [f for f in self.added if f.name not in stored or field_to_json(f) != field_to_json(stored[f.name])]
@@ -141,7 +141,7 @@ class _Updating:
                 )
         marks = Marks(Mark("", ADDED_FIELD, subject=each.name) for each in new)
         marks += [Mark("", EDITED, sorted(edited), ",".join(values))] if edited else []
-        return Proposal(Update, edits, schema, marks=marks, updated=updated) if edits else None
+        return PlannedEdit(Update, edits, schema, marks=marks, updated=updated) if edits else None
 
     def _check_not_purged(self, base: Manifest, schema: Unischema, values: Mapping[str, pa.Array]) -> None:
         cells = {content for content in content_in(Marks.of(self.editor.folder, base)) if not content.fields}

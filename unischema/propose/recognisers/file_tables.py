@@ -9,7 +9,7 @@ from typing import Any
 
 from unischema.errors import DataError, UsageError
 from unischema.mapping.label_lists import LISTS_OF_CLASSES, are_lists
-from unischema.propose.dialect import Dialect
+from unischema.propose.dialect import TableDialect
 from unischema.propose.proposal import Options
 from unischema.propose.survey import Survey
 from unischema.sources import files
@@ -35,7 +35,7 @@ _PATH_WORD = re.compile(r"[\W_]*((file)?[\W_]*(path|name)|file|url)$", re.IGNORE
 _ROWS, _MOST_ROWS, _MOST_FILES = 50, 20_000, 1_000_000
 
 
-def file_columns(survey: Survey, url: str, dialect: Callable[[str], Dialect]) -> Options:
+def file_columns(survey: Survey, url: str, dialect: Callable[[str], TableDialect]) -> Options:
     """The `table` source's options for a table's columns of files. Empty if it has none, or labels each image once."""
     folder = survey.url if survey.folders else urls.parent(url)
     rows = _rows(survey, url, dialect)
@@ -92,7 +92,7 @@ def _is_json(url: str) -> bool:
     return ".jsonl" in urls.basename(url).lower()
 
 
-def _rows(survey: Survey, url: str, dialect: Callable[[str], Dialect]) -> list[dict[str, Any]]:
+def _rows(survey: Survey, url: str, dialect: Callable[[str], TableDialect]) -> list[dict[str, Any]]:
     """The first rows. Empty for a table that can't be read, which is reported where it is used."""
     with contextlib.suppress(DataError, UsageError):
         if not _is_json(url):

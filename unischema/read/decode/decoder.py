@@ -17,7 +17,7 @@ from unischema.read.decode.fields import DecodeFields
 from unischema.read.decode.ngram import GatherRuns, NGram
 from unischema.read.decode.origins import Origins, asks_for_origin
 from unischema.read.decode.step import Step, StepInput
-from unischema.read.decode.transform import Transform, TransformSpec
+from unischema.read.decode.transform import TransformSpec, TransformStep
 from unischema.read.options import DecodeOptions
 from unischema.read.order import randomness
 from unischema.schema import Unischema, UnischemaField
@@ -37,7 +37,7 @@ def _steps_for(options: DecodeOptions, schema: Unischema) -> Iterator[Callable[[
         yield Resizer
     yield DecodeFields
     if options.transform_spec is not None:
-        yield lambda given: Transform(options.transform_spec, given.schema)
+        yield lambda given: TransformStep(options.transform_spec, given.schema)
     if isinstance(options.schema_fields, NGram):
         yield GatherRuns
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unischema.read.decode.cells import Cells, LooseCells, Rows, SideIndexOf, as_array
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.step import Step, StepInput
 from unischema.schema import Unischema, UnischemaField, columns
 from unischema.schema.codecs.indexed import IndexedCodec
@@ -17,7 +17,7 @@ class DecodeFields(Step):
         self.decodes, self._uses_codecs = given.undecoded, given.options.decode
         fields = [field if self._uses_codecs else _as_stored(field) for field in given.schema.fields.values()]
         self._scalars = {name for name, field in given.schema.fields.items() if field.stored_codec.is_scalar}
-        self.layout = Layout(Unischema(given.schema.name, fields))
+        self.layout = OutputLayout(Unischema(given.schema.name, fields))
         own = [field for field in fields if field.name in self.decodes]
         # Text stays in Arrow until its batch is due, where it takes less memory and is picked without the GIL.
         plain = [f for f in own if f.is_fixed_shape and f.stored_codec.is_dense and not f.array_dtype.hasobject]

@@ -14,7 +14,7 @@ from unischema.schema.rows import row_type
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputLayout:
     schema: Unischema
     by_offset: Mapping[int, tuple[str, ...]] | None = None
     """For an NGram, the fields at each offset."""

@@ -16,7 +16,7 @@ from unischema.read.decode import batches
 from unischema.read.decode.cells import Column, Rows, SideIndexOf, as_loose
 from unischema.read.decode.clip import Clip
 from unischema.read.decode.image_size import Method, as_method, as_size, placement
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.step import Step, StepInput
 from unischema.schema import Unischema, UnischemaField, columns
 from unischema.schema.codecs import video
@@ -43,7 +43,7 @@ class _Cut:
         """As it is yielded."""
         codec, shape = self.stored.stored_codec, self.stored.shape
         if isinstance(codec, AudioCodec):
-            shape = (self.clip and self.clip.sample_count(codec.sample_rate), *shape[1:])
+            shape = (self.clip.sample_count(codec.sample_rate) if self.clip else None, *shape[1:])
         else:
             size = as_size(self.method.size) if self.method else shape[1:3]
             shape = (self.clip.frame_count if self.clip else None, *size, 3)
@@ -62,7 +62,7 @@ class DecodeClips(Step):
             )
         fields = given.schema.fields | {cut.stored.name: cut.field for cut in self._cuts}
         fields |= {name: UnischemaField(name, "int64") for name in lengths}
-        self.layout, self.made_from = Layout(Unischema(given.schema.name, fields.values())), lengths
+        self.layout, self.made_from = OutputLayout(Unischema(given.schema.name, fields.values())), lengths
         are_long = table.group_bytes.sum() >= _LONG_FILE_BYTES * table.num_rows and not options.is_cached
         indexed = {name for name in self.decodes if table.indexed_columns.get(name) == 0 and name in table.side_indexed}
         self._fetched_here = indexed & set(lengths.values()) if are_long else set()
@@ -99,7 +99,7 @@ class DecodeClips(Step):
         waits = self._table is not None and self._table.is_remote
         lengths = np.array(map_in_threads(fill, range(len(files)), STORE_THREADS if waits else 1), np.int64)
         values = columns.masked(batch, nulls) if field.nullable else batch
-        return {field.name: values} | ({f"{field.name}_length": lengths} if cut.clip else {})
+        return {field.name: values, f"{field.name}_length": lengths} if cut.clip else {field.name: values}
 
     def _files(self, field: UnischemaField, rows: Rows) -> list[tuple[Cell, Facts] | None]:
         if self._table and field.name in self._fetched_here:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from unischema.errors import DataError, SchemaError, UsageError
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Rows
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.step import Step, StepInput
 from unischema.read.decode.transform import TransformSpec
 from unischema.schema import Unischema, UnischemaField
@@ -130,7 +130,7 @@ class GatherRuns(Step):
     def __init__(self, given: StepInput) -> None:
         ngram: NGram = given.options.schema_fields
         by_offset, self._length = ngram.by_offset(given.schema), ngram.length
-        self.layout = Layout(given.schema, by_offset)
+        self.layout = OutputLayout(given.schema, by_offset)
         self._sources = [(name, offset - min(by_offset)) for offset, names in by_offset.items() for name in names]
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:

@@ -16,7 +16,7 @@ from unischema.options import check_keys
 from unischema.read.decode import followers, pictures
 from unischema.read.decode.cells import Rows, SideIndexOf
 from unischema.read.decode.image_size import Method, RandomResizedCrop, Resize, as_method, as_size, placements
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.step import Step, StepInput
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.dtypes import NUMBERS
@@ -91,7 +91,7 @@ class Resizer(Step):
         if taken := self.made_from.keys() & given.schema.fields.keys():
             raise UsageError(f"A view would be called {min(taken)!r}, like a field. Leave that out of schema_fields.")
         fields = [each for name, field in given.schema.fields.items() for each in outputs.get(name, [field])]
-        self.layout = Layout(Unischema(given.schema.name, fields))
+        self.layout = OutputLayout(Unischema(given.schema.name, fields))
         needed = [name for g in self._groups if g.needs_image for name in (g.image.name, *g.objects.columns)]
         cropped = [field.name for g in self._groups for field in g.pictures if _crops(g) and _smooth(g, field)]
         indexed = [SideIndexOf(name) for name in cropped if name in given.table.side_indexed and kernels()]

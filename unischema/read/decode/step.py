@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
 from unischema.read.decode.cells import Column, Rows
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.options import DecodeOptions
 from unischema.schema import Unischema, UnischemaField
 from unischema.schema.ragged import Batch
@@ -34,7 +34,7 @@ class StepInput:
 class Step(ABC):
     """Thread-safe and picklable. A step goes to worker processes, so it must not keep the table."""
 
-    layout: Layout
+    layout: OutputLayout
     """The fields after this step."""
     decodes: Collection[str] = ()
     """The fields that this step takes over from `StepInput.undecoded`."""

@@ -14,7 +14,7 @@ from unischema.options import require, suggest
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Rows
 from unischema.read.decode.faults import RowFault
-from unischema.read.decode.layout import Layout
+from unischema.read.decode.layout import OutputLayout
 from unischema.read.decode.step import Step
 from unischema.schema import Unischema, UnischemaField, columns
 from unischema.schema.field import as_field
@@ -102,7 +102,7 @@ def _edited(edit: Any) -> UnischemaField:
     return UnischemaField(edit[0], edit[1], edit[2], nullable=len(edit) == 4 and edit[3])
 
 
-class Transform(Step):
+class TransformStep(Step):
     """The step that runs a spec's function. What that returns is checked against the fields that it declared."""
 
     is_random = True
@@ -122,7 +122,7 @@ class Transform(Step):
         if not names:
             raise SchemaError("The TransformSpec leaves no field. Keep at least one.")
         self.schema = Unischema(schema.name, [fields[name] for name in names])
-        self.layout = Layout(self.schema)
+        self.layout = OutputLayout(self.schema)
         self._takes_rng = _takes_rng(spec.func)
 
     def __call__(self, rows: Rows, seeds: NDArray[np.uint64], batch_size: int | None) -> dict[str, Batch]:

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from unischema.dataset.parquet.targets import Target
+from unischema.dataset.parquet.targets import ColumnTarget
 from unischema.dataset.table import Table
 from unischema.read.decode.cells import Column, SideIndexOf
 from unischema.read.diagnostics import Diagnostics
@@ -91,7 +91,7 @@ class GroupReader:
         self._locks = [threading.Lock() for _ in range(_GROUP_LOCKS if cache else 0)]
         self._recycler = Recycler(most_spares=None)  # a whole window's buffers are freed at once
 
-    def __call__(self, group: int, targets: Mapping[str, Target]) -> dict[Column, pa.Array]:
+    def __call__(self, group: int, targets: Mapping[str, ColumnTarget]) -> dict[Column, pa.Array]:
         began = time.perf_counter()
         if self._cache is None:
             with self._recycler.in_use():
@@ -106,7 +106,7 @@ class GroupReader:
         self._diagnostics.add(row_groups_read=1, fetch_seconds=time.perf_counter() - began)
         return columns
 
-    def _read(self, group: int, targets: Mapping[str, Target]) -> dict[Column, pa.Array]:
+    def _read(self, group: int, targets: Mapping[str, ColumnTarget]) -> dict[Column, pa.Array]:
         table, fields = self._table, [name for name in self._names if isinstance(name, str)]
         found: dict[Column, pa.Array] = dict(table.read_into(group, fields, targets).items())
         indexes = [each for each in self._names if isinstance(each, SideIndexOf)]

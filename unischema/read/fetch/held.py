@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unischema.dataset.parquet.targets import IN_PLACE, Target, value_layout
+from unischema.dataset.parquet.targets import IN_PLACE, ColumnTarget, value_layout
 from unischema.dataset.table import Table
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Cells, Column, LooseCells, Rows, concatenate_cells
 from unischema.schema import UnischemaField, columns
 
-ReadGroup = Callable[[int, Mapping[str, Target]], Mapping[Column, pa.Array]]
+ReadGroup = Callable[[int, Mapping[str, ColumnTarget]], Mapping[Column, pa.Array]]
 """Reads a row group, and returns the columns that it didn't write straight into their targets."""
 
 
@@ -31,8 +31,8 @@ class _DenseColumn:
         self._storing = value_layout(field)
         self._nulls = np.zeros(rows, np.bool_) if field.nullable else None
 
-    def target(self, start: int, stop: int) -> Target | None:
-        return Target(self._storing, self.values[start:stop]) if self._storing else None
+    def target(self, start: int, stop: int) -> ColumnTarget | None:
+        return ColumnTarget(self._storing, self.values[start:stop]) if self._storing else None
 
     def put(self, start: int, column: pa.Array) -> None:
         field, place = self._field, slice(start, start + len(column))
@@ -57,8 +57,8 @@ class _EncodedColumn:
         self._bounds = np.empty((starts[-1], 2), np.int64)
         self._nulls = np.zeros(starts[-1], np.bool_)
 
-    def target(self, start: int, stop: int) -> Target | None:
-        return Target(IN_PLACE, self._bounds[start:stop], functools.partial(self._data.__setitem__, start))
+    def target(self, start: int, stop: int) -> ColumnTarget | None:
+        return ColumnTarget(IN_PLACE, self._bounds[start:stop], functools.partial(self._data.__setitem__, start))
 
     def put(self, start: int, column: pa.Array) -> None:
         self._arrays[start] = column

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unischema.dataset.parquet.targets import Target
+from unischema.dataset.parquet.targets import ColumnTarget
 from unischema.dataset.recent import Recent
 from unischema.dataset.row_index import PAGE_ROWS, IndexPage, checked_cell
 from unischema.dataset.table import Table, by_range
@@ -130,7 +130,7 @@ class RowFetcher:
             columns = self._table.read(group, names)
             return columns, sum(column.nbytes for column in columns.values())
 
-        def read(group: int, _: Mapping[str, Target]) -> dict[Column, pa.Array]:
+        def read(group: int, _: Mapping[str, ColumnTarget]) -> dict[Column, pa.Array]:
             return dict(self._groups.get((group, names), lambda: load(group)).items())
 
         chosen = by_range(self._table.group_starts, rows)

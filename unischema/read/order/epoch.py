@@ -34,7 +34,7 @@ def _window_bytes(shuffle: ShuffleOptions) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class RowRange:
     """A range of a row group's selected rows. When shuffling, the range is taken from a permutation of them."""
 
     group: int
@@ -94,16 +94,16 @@ class EpochOrder:
         shard = place // (size + 1) if place < longer * (size + 1) else (place - longer) // size
         return shard_start(rows, shard, self._shard_count), shard_start(rows, shard + 1, self._shard_count)
 
-    def pieces(self, window: ShuffleWindow) -> list[Piece]:
+    def pieces(self, window: ShuffleWindow) -> list[RowRange]:
         visits, edges = self._between(window.start, window.stop)
         starts = self._firsts[visits] + edges[:-1] - self._places[visits]
         found = zip(self._groups[visits].tolist(), starts.tolist(), np.diff(edges).tolist(), strict=True)
-        return [Piece(group, start, start + size) for group, start, size in found if size]
+        return [RowRange(group, start, start + size) for group, start, size in found if size]
 
     def contents(self, window: ShuffleWindow) -> list[GroupMembers]:
         return [(piece.group, self._members(piece)) for piece in self.pieces(window)]
 
-    def _members(self, piece: Piece) -> NDArray[np.int64] | None:
+    def _members(self, piece: RowRange) -> NDArray[np.int64] | None:
         count = int(self._counts[piece.group])
         if piece.stop - piece.start == count:
             return None

@@ -21,7 +21,7 @@ from unischema.read.decode.faults import RowFault
 from unischema.read.fetch.cache import fetch_threads
 from unischema.read.order.schedule import Position, Schedule
 from unischema.read.passes import Chunk, Chunking
-from unischema.read.plan import Plan
+from unischema.read.plan import ReadPlan
 from unischema.read.purges import PurgeWatch
 from unischema.read.run.tasks import Inline, Task, Threads
 from unischema.read.run.windows import Places, WindowFetcher
@@ -49,7 +49,7 @@ class _PendingChunk:
 class Pipeline:
     """The `ChunkSource` of one reader."""
 
-    def __init__(self, plan: Plan, start: Position, chunking: Chunking, purges: PurgeWatch) -> None:
+    def __init__(self, plan: ReadPlan, start: Position, chunking: Chunking, purges: PurgeWatch) -> None:
         self._plan, self._purges = plan, purges
         pool, schedule = plan.pool, plan.schedule
         self._runner = (
@@ -109,7 +109,7 @@ class Pipeline:
             self._processes.end()
 
 
-def _chunk_items(plan: Plan, item_bytes: int, chunk_bytes: int) -> int:
+def _chunk_items(plan: ReadPlan, item_bytes: int, chunk_bytes: int) -> int:
     items = chunk_bytes // item_bytes
     stored_row = max(int(plan.table.group_bytes.sum()) // max(plan.table.num_rows, 1), 1)
     if plan.decoder.is_slow:
@@ -126,7 +126,7 @@ def _epochs(schedule: Schedule, start: Position) -> Iterator[Position]:
 
 
 def _plan_chunks(
-    plan: Plan,
+    plan: ReadPlan,
     start: Position,
     chunking: Chunking,
     chunk_items: int,
@@ -158,7 +158,7 @@ def _chunk_rows(runs: list[int], most: int) -> Iterator[int]:
 
 
 def _decode(
-    plan: Plan,
+    plan: ReadPlan,
     decode: Callable[..., list[Batch]],
     recycler: Recycler,
     position: Position,

@@ -15,7 +15,7 @@ from unischema.read.fetch.held import HeldRows, ReadGroup
 from unischema.read.fetch.rows import RowFetcher
 from unischema.read.order.epoch import ShuffleWindow
 from unischema.read.order.schedule import Position
-from unischema.read.plan import Order, Plan
+from unischema.read.plan import Order, ReadPlan
 from unischema.read.run.tasks import Inline, Task
 from unischema.schema.recycling import Recycler
 from unischema.threads import SharedDeadline
@@ -28,7 +28,7 @@ _READ_AHEAD_WINDOWS = 32
 class HeldWindow:
     """A shuffle window's rows, or only their numbers. It can be asked for them once all of `tasks` are done."""
 
-    def __init__(self, plan: Plan, order: Order, window: ShuffleWindow, read: ReadGroup | None) -> None:
+    def __init__(self, plan: ReadPlan, order: Order, window: ShuffleWindow, read: ReadGroup | None) -> None:
         """Without `read`, nothing is fetched."""
         self.window, self._span = window, plan.selection.span
         contents = order.contents(window)
@@ -69,7 +69,7 @@ class WindowSlice:
     held: HeldWindow | None = None
 
 
-def window_slices(plan: Plan, positions: Iterator[Position]) -> Iterator[WindowSlice]:
+def window_slices(plan: ReadPlan, positions: Iterator[Position]) -> Iterator[WindowSlice]:
     for position in positions:
         order = plan.order(position)
         for start, stop in plan.schedule.ranges(position):
@@ -80,7 +80,7 @@ def window_slices(plan: Plan, positions: Iterator[Position]) -> Iterator[WindowS
 class WindowFetcher:
     """The pass's windows in order, each fetched once it is needed or there is room for it."""
 
-    def __init__(self, plan: Plan, positions: Iterator[Position], runner: Inline, by_row: bool) -> None:
+    def __init__(self, plan: ReadPlan, positions: Iterator[Position], runner: Inline, by_row: bool) -> None:
         """With `by_row`, windows hold only their rows' numbers, and each chunk fetches its own rows."""
         self._plan, self._runner = plan, runner
         self._by_row = RowFetcher(plan.table) if by_row else None
@@ -161,7 +161,7 @@ def _take(parts: Sequence[tuple[HeldWindow, Places]]) -> Rows:
     return Rows.joined([held.take(places) for held, places in parts])
 
 
-def _fetch(plan: Plan, fetcher: RowFetcher, numbered: Callable[[], Rows]) -> Rows:
+def _fetch(plan: ReadPlan, fetcher: RowFetcher, numbered: Callable[[], Rows]) -> Rows:
     began = time.perf_counter()
     rows = fetcher.fetch(numbered().row_ids, plan.decoder.dense, plan.decoder.encoded)
     plan.diagnostics.add(fetch_seconds=time.perf_counter() - began)

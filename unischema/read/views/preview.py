@@ -155,7 +155,7 @@ def _roles(table: Table, chosen: str | None) -> _Roles:
 
 def _tile(number: int, row: Mapping[str, Any], roles: _Roles, table: Table, side: int) -> Image.Image:
     words = {name: _words(row[name], table.classes.get(name, {})) for name in roles.captions}
-    picture = tiles.Picture(row[roles.image], side)
+    picture = tiles.Thumbnail(row[roles.image], side)
     for name in roles.masks:
         if row[name] is not None:
             picture.draw_mask(row[name])

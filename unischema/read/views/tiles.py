@@ -20,7 +20,7 @@ _MASK_OPACITY = 0.5
 _GOLDEN_RATIO = 0.618033988749895
 
 
-class Picture:
+class Thumbnail:
     """One row's image, scaled into a square. None draws an empty square."""
 
     def __init__(self, array: NDArray[Any] | None, side: int) -> None:

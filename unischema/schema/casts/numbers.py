@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unischema.schema import columns
 from unischema.schema.casts.results import Cast, by_distinct, choose, refusal
-from unischema.schema.casts.target import Target, misfit_reason, misfits, with_errors
+from unischema.schema.casts.target import CastTarget, misfit_reason, misfits, with_errors
 
 _MOST_DIGITS = 38
 _WHOLE_NUMBERS = pa.decimal128(20, 0)
@@ -31,7 +31,7 @@ def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
     return result, wrong
 
 
-def cast_numbers(array: NDArray[Any], target: Target) -> Cast:
+def cast_numbers(array: NDArray[Any], target: CastTarget) -> Cast:
     """From numbers or booleans, to the field's dtype and then to that of its column."""
     values, wrong = converted(array, np.dtype(target.type_name))
     errors = misfits(array, wrong, target.type_name)
@@ -44,7 +44,7 @@ def cast_numbers(array: NDArray[Any], target: Target) -> Cast:
     return Cast(columns.from_numpy(stored), errors)
 
 
-def cast_numerals(text: pa.Array, target: Target) -> Cast:
+def cast_numerals(text: pa.Array, target: CastTarget) -> Cast:
     """From valid numbers that are written out, as in -1.5e3 or nan, which is how exact numbers travel in a column."""
     if target.type_name.startswith("float"):
         values = columns.to_numpy(text.cast(pa.float64()))

@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 from unischema.schema import columns
 from unischema.schema.casts.numbers import cast_numbers, cast_numerals
 from unischema.schema.casts.results import Cast, Column, by_halves, by_key, by_type
-from unischema.schema.casts.target import Target, misfits
+from unischema.schema.casts.target import CastTarget, misfits
 from unischema.schema.dtypes import NUMBERS
 
-ScalarCast = Callable[[Column, Target], Cast]
+ScalarCast = Callable[[Column, CastTarget], Cast]
 
 _EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
 
 
-def cast_scalars(column: Column, target: Target) -> Cast:
+def cast_scalars(column: Column, target: CastTarget) -> Cast:
     """Values in the target's column type. Nulls stay nulls, and text is never read as a number or a time."""
     return by_type(column, target.kind, lambda values: cast_alike(values, target))
 
 
-def cast_alike(column: Column, target: Target) -> Cast:
+def cast_alike(column: Column, target: CastTarget) -> Cast:
     """As `cast_scalars`, for values of one type that aren't null."""
     if isinstance(column, list):
         return _gather(column, target)
@@ -43,11 +43,11 @@ def cast_alike(column: Column, target: Target) -> Cast:
     return target.refuse(column)
 
 
-def _takes_numbers(target: Target) -> bool:
+def _takes_numbers(target: CastTarget) -> bool:
     return target.type_name in NUMBERS or target.type_name == "decimal"
 
 
-def _from_numpy(array: NDArray[Any], target: Target) -> Cast:
+def _from_numpy(array: NDArray[Any], target: CastTarget) -> Cast:
     kind = array.dtype.kind if array.ndim == 1 else "O"
     if kind in "biuf" and target.type_name in NUMBERS:
         return cast_numbers(array, target)
@@ -61,7 +61,7 @@ def _from_numpy(array: NDArray[Any], target: Target) -> Cast:
     return target.refuse(array)
 
 
-def _gather(values: list[Any], target: Target) -> Cast:
+def _gather(values: list[Any], target: CastTarget) -> Cast:
     """Python values of one type go into the typed column that holds them exactly."""
     first = values[0]
     if isinstance(first, str | bytes | bytearray | memoryview):
@@ -92,7 +92,7 @@ def _gather(values: list[Any], target: Target) -> Cast:
     return cast_scalars([int(each) if each % 1 == 0 else float(each) for each in values], target)  # such as fractions
 
 
-def _gather_text(values: list[Any], target: Target) -> Cast:
+def _gather_text(values: list[Any], target: CastTarget) -> Cast:
     if not isinstance(values[0], str):
         return _cast_text(columns.binary_from_cells(list(map(bytes, values)), pa.binary()), target)
     try:
@@ -102,7 +102,7 @@ def _gather_text(values: list[Any], target: Target) -> Cast:
         return _cast_text(columns.binary_from_cells(cells, pa.binary()), target._replace(type_name="str"))
 
 
-def _cast_text(column: pa.Array, target: Target) -> Cast:
+def _cast_text(column: pa.Array, target: CastTarget) -> Cast:
     """Bytes must be UTF-8 if either the field or its column is of text."""
     if target.type_name not in ("str", "bytes"):
         return target.refuse(column)
@@ -125,7 +125,7 @@ def _as_datetime64(value: Any) -> np.datetime64:
     return np.datetime64(value)
 
 
-def _cast_times(moments: NDArray[np.datetime64], target: Target) -> Cast:
+def _cast_times(moments: NDArray[np.datetime64], target: CastTarget) -> Cast:
     """Nothing is cut off a time, and NaT, which equals nothing, never fits."""
     is_date = pa.types.is_date(target.kind)
     stored = moments.astype(f"datetime64[{'D' if is_date else target.kind.unit}]", copy=False)

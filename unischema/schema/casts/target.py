@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from unischema.schema.casts.results import Cast, CastFunction, refusal
 
 
-class Target(NamedTuple):
+class CastTarget(NamedTuple):
     type_name: str
     """The field's dtype."""
     column_name: str

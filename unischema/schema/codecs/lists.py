@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unischema.errors import SchemaError
 from unischema.schema import columns
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 from unischema.schema.codecs.base import Codec, FieldLike
 from unischema.schema.codecs.list_decoding import ragged_lists
 from unischema.schema.codecs.scalar import ScalarCodec, plain_cells
@@ -66,7 +66,7 @@ class ListCodec(Codec):
     def array_dtype(self, field: FieldLike) -> np.dtype[Any]:
         return self._element.array_dtype(field)
 
-    def target(self, field: FieldLike) -> Target:
+    def target(self, field: FieldLike) -> CastTarget:
         return self._element.target(field)
 
     def encode(self, field: FieldLike, value: Any) -> Any:

@@ -15,7 +15,7 @@ from unischema.errors import SchemaError
 from unischema.schema import columns, dtypes
 from unischema.schema.casts.results import Column
 from unischema.schema.casts.scalars import cast_scalars
-from unischema.schema.casts.target import Target
+from unischema.schema.casts.target import CastTarget
 from unischema.schema.codecs import column_types
 from unischema.schema.codecs.base import Codec, FieldLike
 
@@ -70,7 +70,7 @@ class ScalarCodec(Codec):
             return np.dtype("datetime64[ns]")
         return dtypes.array_dtype(field.type_name)
 
-    def target(self, field: FieldLike) -> Target:
+    def target(self, field: FieldLike) -> CastTarget:
         return _target(field.type_name, self.column_type(field))
 
     def encode(self, field: FieldLike, value: Any) -> Any:
@@ -111,8 +111,8 @@ _NATURAL_TEXT = {"str": pa.string(), "bytes": pa.binary()}
 
 
 @functools.cache
-def _target(type_name: str, column_name: str) -> Target:
-    return Target(type_name, column_name, column_types.arrow_type(column_name))
+def _target(type_name: str, column_name: str) -> CastTarget:
+    return CastTarget(type_name, column_name, column_types.arrow_type(column_name))
 
 
 def plain_cells(column: pa.Array) -> list[Any]:

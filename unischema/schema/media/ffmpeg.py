@@ -114,7 +114,8 @@ class Frames(contextlib.ExitStack):
 
     def pixels(self, position: int) -> NDArray[np.uint8]:
         frame = self._converter.reformat(self._frame(position), format="rgb24", threads=1, **self._size)
-        return np.rot90(frame.to_ndarray(), self._turns)
+        pixels: NDArray[np.uint8] = frame.to_ndarray()
+        return np.rot90(pixels, self._turns)
 
     def _frame(self, position: int) -> Any:
         time, following, self._next = self._times[position], self._next, None

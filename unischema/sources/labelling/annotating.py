@@ -12,8 +12,8 @@ from unischema.sources.inputs import (
     NO_CLASS,
     FolderClass,
     Input,
+    InputFault,
     Listing,
-    Problem,
 )
 from unischema.sources.labelling.claims import Claims
 from unischema.sources.labelling.image_files import path_below
@@ -74,12 +74,12 @@ class Inputs:
     def reject(self, url: str, reason: str, held: tuple[FileInfo, ...] = (), missing_file: str = "") -> None:
         name = spelling(missing_file)
         end = name.rpartition("/")[2] if FROM_ELSEWHERE.match(name) else name  # another machine has other folders
-        problem = Problem(reason, name or None, end)
+        problem = InputFault(reason, name or None, end)
         self.all.append(Input(self._ids.make(files.shown(url)), held, is_shard=False, problem=problem))
 
     def reject_added(self, reason: str) -> None:
         """Turn the last input into a reject. It keeps its files and state, by which an append knows it."""
-        self.all[-1] = dataclasses.replace(self.all[-1], problem=Problem(reason))
+        self.all[-1] = dataclasses.replace(self.all[-1], problem=InputFault(reason))
 
     def locate(self, images: Tree, name: str, named_in: str) -> FileInfo | None:
         """The image that an annotation names; or None, after adding a reject."""

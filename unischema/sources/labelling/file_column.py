@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from unischema.errors import DataError
 from unischema.sources.labelling.image_files import IMAGE_EXTENSIONS
-from unischema.text import Table
+from unischema.text import TextTable
 from unischema.text.decoding import composed
 
 IMAGE_ENDING = rf"(?<=[^\s.])\.(?:{'|'.join(sorted(IMAGE_EXTENSIONS))})"
@@ -19,7 +19,7 @@ _ROW_NUMBERS = re.compile(r"column_1|unnamed: ?0|index|idx|row|no\.?|#", re.IGNO
 
 
 def choose_file_column(
-    table: Table, first: Sequence[str], rows: Iterable[Sequence[str]], label: int | None, urls: Iterable[str]
+    table: TextTable, first: Sequence[str], rows: Iterable[Sequence[str]], label: int | None, urls: Iterable[str]
 ) -> int:
     """The column that names the images at `urls`. If another fits them as well, in other rows, it is an error."""
     others = [place for place in range(len(table.header)) if place != label] or [0]
@@ -59,11 +59,11 @@ def choose_file_column(
     raise error.with_guess(doubt, **({"file_column": likelier[0]} if len(likelier) == 1 else {}))
 
 
-def _named(table: Table) -> list[int | None]:
+def _named(table: TextTable) -> list[int | None]:
     return [table.find(name) for name in FILE_COLUMNS]
 
 
-def _is_row_number(table: Table, place: int) -> bool:
+def _is_row_number(table: TextTable, place: int) -> bool:
     return _ROW_NUMBERS.fullmatch(table.header[place]) is not None
 
 

@@ -27,7 +27,7 @@ from unischema.sources.labelling.root import Root
 from unischema.sources.labelling.table_options import LIKELY_COLUMNS, TableOptions
 from unischema.sources.scratch import SpooledTexts
 from unischema.storage.streams import open_plain
-from unischema.text import Row, Table, read_json_lines, read_lines
+from unischema.text import Row, TextTable, read_json_lines, read_lines
 from unischema.text.decoding import composed
 from unischema.text.tables import fold
 
@@ -169,7 +169,7 @@ class LabelTable:
             self.columns = dataclasses.replace(self.columns, file=file, label=named)
         del self._images  # which may be large, and is needed no longer
 
-    def _open(self, root: Root, stream: Any, options: TableOptions, marks_files: bool) -> Table:
+    def _open(self, root: Root, stream: Any, options: TableOptions, marks_files: bool) -> TextTable:
         known = {*FILE_COLUMNS, *LIKELY_COLUMNS, *root.entries, options.label_column, options.file_column}
         usual = {fold(name) for name in known if name}
         encoding, is_parquet = root.options.encoding, self.name.lower().endswith(".parquet")
@@ -209,7 +209,7 @@ class LabelTable:
         is_plain = not TABLE_NAME.search(self.name) and (len(head) == 1 or len(others[-1]) == len(cells))
         return is_plain and is_like_others and usual.isdisjoint(map(fold, cells))
 
-    def _file_position(self, table: Table, given: str | None, label: int | None, usual: str) -> int:
+    def _file_position(self, table: TextTable, given: str | None, label: int | None, usual: str) -> int:
         if given:
             return table.index(given)
         # Hugging Face's image folders may have only `image_file_name` and `mask_file_name`.
@@ -248,7 +248,7 @@ class LabelTable:
         return map(self.__getitem__, range(len(self)))
 
 
-class _JsonLines(Table):
+class _JsonLines(TextTable):
     """JSON Lines as a table of text, with a column for each key."""
 
     def __init__(

@@ -9,7 +9,7 @@ from unischema.options import check_choice
 from unischema.sources.ignored import Ignored, Tally
 from unischema.sources.labelling.file_column import IMAGE_NAME
 from unischema.storage import urls
-from unischema.text import Row, Table, read_table
+from unischema.text import Row, TextTable, read_table
 from unischema.text.decoding import composed
 from unischema.text.quoting import QUOTINGS, Quoting
 
@@ -40,7 +40,7 @@ class TableOptions:
 
     def open_table(
         self, stream: BinaryIO, url: str, encoding: str | None, entries: Collection[str], names_files: bool = False
-    ) -> Table:
+    ) -> TextTable:
         """Open a CSV or TSV. `entries` are those that the job takes, which helps to find the header."""
         likely = {*LIKELY_COLUMNS, *entries}
         return read_table(
@@ -58,12 +58,12 @@ class TableOptions:
             doubt_header=True,
         )
 
-    def label_position(self, table: Table) -> int | None:
+    def label_position(self, table: TextTable) -> int | None:
         if self.label_column is not None:
             return table.index(self.label_column)
         return next((place for name in LABEL_COLUMNS if (place := table.find(name)) is not None), None)
 
-    def checked_rows(self, table: Table, rows: Iterable[Row], taken: Collection[str]) -> Iterator[Row]:
+    def checked_rows(self, table: TextTable, rows: Iterable[Row], taken: Collection[str]) -> Iterator[Row]:
         """The same rows. An error if two columns could be the label, and they put rows in different classes.
 
         `taken` are the entries of classes that the job takes. A column called `class_name` is that entry itself.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from unischema.sources.ignored import is_hidden
-from unischema.sources.inputs import Input, Listing, Problem
+from unischema.sources.inputs import Input, InputFault, Listing
 from unischema.sources.labelling.image_files import IMAGE_EXTENSIONS
 from unischema.sources.labelling.matcher import extension_of, without_extension
 from unischema.storage import urls
@@ -48,6 +48,6 @@ def with_unread_labels(listings: list[Listing], found: Mapping[str, str]) -> lis
             f"it has no labels, but {urls.redact(found[each.files[0].url])} has its name and isn't read. If that file "
             "holds its labels, put it where the job reads them, or change the job; if not, remove it."
         )
-        return replace(each, problem=Problem(reason))
+        return replace(each, problem=InputFault(reason))
 
     return [replace(listing, inputs=list(map(checked, listing.inputs))) for listing in listings] if found else listings

@@ -67,7 +67,7 @@ def class_name(classes: ClassMap, class_id: int) -> str:
 
 
 @dataclass(frozen=True)
-class Layout(RootedSource):
+class PublishedSource(RootedSource):
     """A published dataset. A path may hold `{split}`, and `splits` may give each split paths of its own."""
 
     url: str | os.PathLike[str]
@@ -106,7 +106,7 @@ class Layout(RootedSource):
 
 
 @dataclass(frozen=True)
-class ImageLayout(Layout, FileSource):
+class ImageLayout(PublishedSource, FileSource):
     """A layout whose inputs are images, each followed by the files that belong to it."""
 
     followers: ClassVar[tuple[str, ...]] = ()

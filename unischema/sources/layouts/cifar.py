@@ -22,7 +22,7 @@ from unischema.schema.columns import object_column
 from unischema.sources import files
 from unischema.sources.inputs import Input, Item, Listing, ReadContext, TaskInput
 from unischema.sources.labelling.root import Root
-from unischema.sources.layouts.base import Layout, class_map, class_name
+from unischema.sources.layouts.base import PublishedSource, class_map, class_name
 from unischema.storage import FileInfo, Storage, urls
 
 BATCHES = {"train": re.compile(r"(data_batch_\d+|train)(\.bin)?"), "test": re.compile(r"(test_batch|test)(\.bin)?")}
@@ -38,7 +38,7 @@ Classes = dict[str, ClassMap]
 
 
 @dataclass(frozen=True)
-class CifarSource(Layout):
+class CifarSource(PublishedSource):
     """CIFAR-10 or CIFAR-100. Its entries are `image`, `label` and `path`, and CIFAR-100's `coarse_label`.
 
     Args:

@@ -35,7 +35,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 @dataclass(frozen=True)
-class Footer:
+class ShardMetadata:
     """What a shard says of itself."""
 
     schema: pa.Schema
@@ -51,7 +51,7 @@ class Footer:
 
 
 class _Shard(NamedTuple):
-    """An input's detail: what a task needs of its `Footer`."""
+    """An input's detail: what a task needs of its `ShardMetadata`."""
 
     classes: dict[str, ClassMap]
     groups: list[tuple[int, int]]
@@ -191,7 +191,7 @@ def _opened(storage: Storage, url: str) -> Iterator[tuple[pa.Schema, Any]]:
             raise DataError(f"it is no {kind}, but {cause}.", source=files.shown(url)) from None
 
 
-def read_footer(storage: Storage, url: str) -> Footer:
+def read_footer(storage: Storage, url: str) -> ShardMetadata:
     with _opened(storage, url) as (schema, file):
         groups = () if _is_arrow(url) else map(file.metadata.row_group, range(file.num_row_groups))
         sizes = [(group.num_rows, group.total_byte_size) for group in groups]
@@ -202,7 +202,7 @@ def read_footer(storage: Storage, url: str) -> Footer:
         raise DataError(
             "its description of its features is damaged. Write it again.", source=files.shown(url)
         ) from None
-    return Footer(schema, features, sizes)
+    return ShardMetadata(schema, features, sizes)
 
 
 def _features(feature: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -11,7 +11,7 @@ from unischema.sources import files
 from unischema.sources.ignored import is_hidden
 from unischema.sources.labelling.image_files import path_below
 from unischema.sources.labelling.root import Root
-from unischema.sources.layouts.base import Layout, path_option
+from unischema.sources.layouts.base import PublishedSource, path_option
 from unischema.sources.splits import SPLIT_NAMES, split_in
 from unischema.storage import FileInfo, urls
 from unischema.storage.patterns import is_unfinished
@@ -44,7 +44,7 @@ def _of_split(shards: dict[FileInfo, str], split: str, root: Root) -> dict[FileI
 
 
 @dataclass(frozen=True)
-class ShardLayout(Layout):
+class ShardLayout(PublishedSource):
     shard_name: ClassVar[re.Pattern[str]]
     """Which of a folder's files are shards."""
 

@@ -72,7 +72,7 @@ class TfrecordSource(ShardLayout):
         fields = self._fields_by_entry(context.schema)
         takes_all = context.takes_all or self.transform is not None
         takes_boxes = context.takes_all or "boxes" in fields
-        piece = task_input.detail_as(tfrecord_file.Piece) if task_input.detail else tfrecord_file.Piece()
+        piece = task_input.detail_as(tfrecord_file.RecordRange) if task_input.detail else tfrecord_file.RecordRange()
         for shard in task_input.inputs:
             features: dict[str, Feature] = shard.detail_as(dict)
             # A field of bytes takes an encoded feature as it is stored.
@@ -96,7 +96,7 @@ class TfrecordSource(ShardLayout):
                     yield Sample(shard.id, f"record {position}", position, entries)
 
     def _examples(
-        self, shard: Input, storage: Storage, piece: tfrecord_file.Piece
+        self, shard: Input, storage: Storage, piece: tfrecord_file.RecordRange
     ) -> Iterator[dict[str, Any] | DataError]:
         with _open_records(storage, shard.files[0].url) as stream:
             for record in tfrecord_file.records(stream, shard.id, self.max_member_bytes, piece):

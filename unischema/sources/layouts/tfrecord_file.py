@@ -34,7 +34,7 @@ def starts_record(head: bytes) -> bool:
     return len(head) >= HEADER.size and HEADER.unpack_from(head)[1] == _masked_crc(head[:8])
 
 
-class Piece(NamedTuple):
+class RecordRange(NamedTuple):
     """Consecutive records of a file."""
 
     first: int = 0
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
     end: int = sys.maxsize
 
 
-def pieces(stream: BinaryIO, size: int) -> list[Piece]:
+def pieces(stream: BinaryIO, size: int) -> list[RecordRange]:
     """Cut an uncompressed file by its records' lengths. The tasks check those, so damage simply ends the search."""
     starts, number, offset = [(0, 0)], 0, 0
     while starts_record(head := stream.read(HEADER.size)):
@@ -53,10 +53,10 @@ def pieces(stream: BinaryIO, size: int) -> list[Piece]:
             break
         stream.seek(offset)
     ends = [*(start for _, start in starts[1:]), sys.maxsize]
-    return [Piece(*start, end) for start, end in zip(starts, ends, strict=True)]
+    return [RecordRange(*start, end) for start, end in zip(starts, ends, strict=True)]
 
 
-def records(stream: BinaryIO, source: str, max_bytes: int, piece: Piece) -> Iterator[bytes | DataError]:
+def records(stream: BinaryIO, source: str, max_bytes: int, piece: RecordRange) -> Iterator[bytes | DataError]:
     """A record whose content is damaged is yielded as an error. Damage that hides the next one's start is raised."""
     number, offset, end = piece
     if offset:

@@ -11,7 +11,7 @@ from unischema.dataset.marks import Marks
 from unischema.dataset.metadata.manifest import Manifest
 from unischema.sources.base import Source
 from unischema.storage import Storage
-from unischema.write.plan.contents import Contents
+from unischema.write.plan.contents import ContentHashes
 from unischema.write.plan.row_options import RowOptions
 
 
@@ -25,7 +25,7 @@ class Baseline:
     marks: Marks
     source: Source
     storage: Storage
-    contents: Contents
+    contents: ContentHashes
     options: RowOptions
     relevant: Sequence[SourceRecord] | None = None
     """Of a large ledger, the records that can bear on the job's inputs. No others are read."""

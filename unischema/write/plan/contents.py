@@ -51,7 +51,7 @@ def is_stable(file: FileInfo) -> bool:
     return file.mtime is not None or file.etag is not None
 
 
-class Contents:
+class ContentHashes:
     """The driver's view. Files are read in tasks, and each only once."""
 
     def __init__(self, storage: Storage, engine: Engine) -> None:

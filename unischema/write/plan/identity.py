@@ -10,7 +10,7 @@ from unischema.sources.dataset import in_format_2
 from unischema.sources.inputs import Input
 from unischema.storage import FileInfo, urls
 from unischema.write.plan.baseline import Baseline
-from unischema.write.plan.contents import Contents, Pieces, file_record, is_stable, stamp_of
+from unischema.write.plan.contents import ContentHashes, Pieces, file_record, is_stable, stamp_of
 from unischema.write.plan.moves import MoveFinder, Pair
 from unischema.write.plan.row_options import RowOptions
 
@@ -123,7 +123,7 @@ def _other_options(pair: Pair, options: RowOptions) -> list[str]:
     return [] if pair.record.id.startswith(HIDDEN) else options.differences(pair.record.options)
 
 
-def _with_same_content(pairs: Collection[Pair], contents: Contents) -> set[str]:
+def _with_same_content(pairs: Collection[Pair], contents: ContentHashes) -> set[str]:
     """The inputs that give the same rows as their records. A file is read where its time or ETag differs."""
     doubts = [(pair, _touched_files(pair)) for pair in pairs if _may_be_same(pair)]
     contents.load(Pieces(f, len(known.checksums)) for _, files in doubts for f, known in files if known.checksums)

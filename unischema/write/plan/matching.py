@@ -12,7 +12,7 @@ from unischema.dataset.ledger.records import SourceRecord
 from unischema.sources.inputs import Input
 from unischema.storage import urls
 from unischema.write.plan.baseline import Baseline
-from unischema.write.plan.contents import Contents, Pieces
+from unischema.write.plan.contents import ContentHashes, Pieces
 
 _COMPRESSED_NAME = re.compile(r"\.(?:gz|bz2|xz|zstd?|lz4|(t)(?:gz|bz2?|xz|zst))\Z", re.IGNORECASE)
 _CONTENT_ETAG = re.compile(r'"?[0-9a-f]{32}(-\d+)?"?')
@@ -33,7 +33,7 @@ def lookalikes(
 
 
 def same_content(
-    inputs: Sequence[Input], records: Sequence[SourceRecord], contents: Contents
+    inputs: Sequence[Input], records: Sequence[SourceRecord], contents: ContentHashes
 ) -> list[tuple[list[Input], list[SourceRecord]]]:
     """Groups of inputs and records that have one content. A file isn't read if its ETag vouches for it."""
     held: dict[Hashable, list[SourceRecord]] = defaultdict(list)
@@ -64,7 +64,7 @@ def same_content(
     return [(alike, held[key]) for key, alike in groups.items()]
 
 
-def _traits_of_input(each: Input, contents: Contents) -> tuple[Hashable, ...]:
+def _traits_of_input(each: Input, contents: ContentHashes) -> tuple[Hashable, ...]:
     file = each.files[0]
     return (head, file.size, plain_name(urls.basename(file.url))) if (head := contents.head(file)) else (file.size,)
 

@@ -25,7 +25,7 @@ from unischema.write.job import Job
 from unischema.write.operations import Create, Operation
 from unischema.write.plan.admission import Admission, admission_to, respect_edits
 from unischema.write.plan.baseline import Baseline
-from unischema.write.plan.contents import Contents
+from unischema.write.plan.contents import ContentHashes
 from unischema.write.plan.copying import Original
 from unischema.write.plan.fingerprint import VERSION, Fingerprint, digest
 from unischema.write.plan.identity import compare
@@ -41,7 +41,7 @@ _OTHER_MODES = "Use --mode overwrite to replace it, --mode append to add new sou
 
 
 @dataclass(frozen=True)
-class Plan:
+class WritePlan:
     folder: DatasetFolder
     parent: Manifest | None
     operation: Operation
@@ -84,7 +84,7 @@ class Planner:
     engine: Engine
     is_dry_run: bool = False
 
-    def choose_inputs(self, folder: DatasetFolder, listing: Listing) -> Plan:
+    def choose_inputs(self, folder: DatasetFolder, listing: Listing) -> WritePlan:
         """A plan without its task inputs. Every refusal that needs no data comes from here."""
         operation = self.job.output.operation
         parent = current_version(folder, operation)
@@ -100,7 +100,7 @@ class Planner:
         # A dry run reads a whole DataFrame only if there is something to compare it with.
         rows = self.job.source.rows_checksum(listing, self.engine) if parent or not self.is_dry_run else None
         options = RowOptions(self.job, self.schema, self.fingerprint, listing, kept, Marks(marks + additions), rows)
-        contents = Contents(self.storage, self.engine)
+        contents = ContentHashes(self.storage, self.engine)
         dataset = Baseline(folder, parent, marks, self.job.source, self.storage, contents, options)
         compared = None
         if not table:
@@ -133,7 +133,7 @@ class Planner:
                 name: link for name, link in {**kept.follows, **follows}.items() if name in admission.schema.fields
             }
         classes = self._classes(parent, folder) if stored or others else dict(kept.classes if kept else {})
-        plan = Plan(folder, parent, operation, self.fingerprint.text, admission, classes, follows, intake, ignored)
+        plan = WritePlan(folder, parent, operation, self.fingerprint.text, admission, classes, follows, intake, ignored)
         shards = {each.id: each.files[0] for each in intake.inputs if each.files and each.is_shard}
         contents.load_heads(shards.values())
         heads = {name: contents.head(file) for name, file in shards.items()}
@@ -309,7 +309,7 @@ def dataset_folder(job: Job, listing: Listing, storage: Storage) -> DatasetFolde
     return DatasetFolder(root.path(listing.name), storage) if listing.name else root
 
 
-def staging_id(plan: Plan, job: Job) -> str:
+def staging_id(plan: WritePlan, job: Job) -> str:
     """A hash of all but the input that decides a task's parts. Runs that have the same one share their work."""
     parent = plan.parent and (plan.parent.dataset_id, plan.parent.version)
     classes = {name: (each.numeric, each.names) for name, each in plan.classes.items()}

@@ -28,7 +28,8 @@ def schema_after_append(
 ) -> Unischema:
     """The job needn't have the `optional` fields. Any other difference is an error, unless it `may_merge` those."""
     stored, merged = manifest.schema.fields, dict(manifest.schema.fields)
-    mergeable, impossible = [], []
+    mergeable: list[str] = []
+    impossible: list[str] = []
     for name in stored | job.fields:
         theirs, ours = stored.get(name), job.fields.get(name)
         shown = _described(theirs, manifest.follows.get(name)), _described(ours, follows.get(name))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unischema.dataset.ledger.records import SourceRecord, state_checksum
 from unischema.sources.inputs import Input
 from unischema.storage import urls
-from unischema.write.plan.contents import Contents, Pieces
+from unischema.write.plan.contents import ContentHashes, Pieces
 from unischema.write.plan.matching import plain_name, same_content
 
 
@@ -19,7 +19,7 @@ class Twin(NamedTuple):
 
 
 def copied_shards(
-    inputs: Sequence[Input], records: Sequence[SourceRecord], unchanged: Mapping[str, Input], contents: Contents
+    inputs: Sequence[Input], records: Sequence[SourceRecord], unchanged: Mapping[str, Input], contents: ContentHashes
 ) -> dict[str, Twin]:
     """The inputs that repeat one of the records or an earlier input. Only the main files are compared."""
     found: dict[str, Twin] = {}
@@ -44,7 +44,7 @@ def copied_shards(
 
 
 def continued_shards(
-    inputs: Sequence[Input], records: Iterable[SourceRecord], contents: Contents
+    inputs: Sequence[Input], records: Iterable[SourceRecord], contents: ContentHashes
 ) -> Iterator[tuple[str, str]]:
     """Each text file that begins with all of a recorded file or of another input, and the name of that one."""
     known = [(record.id, record.state, record.files[0].head, record.files[0].checksums) for record in records]
@@ -61,7 +61,7 @@ def continued_shards(
 
 
 def _whole_checksums(
-    inputs: Sequence[Input], contents: Contents, other_heads: Iterable[str | None] = ()
+    inputs: Sequence[Input], contents: ContentHashes, other_heads: Iterable[str | None] = ()
 ) -> dict[str, tuple[str, ...]]:
     """The checksum of the decompressed content of each input that begins as another file does."""
     contents.load_heads(each.files[0] for each in inputs)

@@ -23,7 +23,7 @@ from unischema.sources.layouts.frames import Frame, declared_size, finite_number
 
 
 @dataclass(frozen=True)
-class Declared:
+class CocoHeader:
     """What an annotations file says of all its images."""
 
     categories: Mapping[str, str]
@@ -78,7 +78,10 @@ class CocoSource(ImageLayout):
             coco_masks.library()
         coco = read_coco(root, root.file(self.annotations, "annotations"), self.masks)
         captions = read_coco(root, root.file(self.captions, "captions"), False) if self.captions else None
-        images, inputs = root.tree(self.images, "images"), Inputs(root, name, Declared(coco.categories, coco.keypoints))
+        images, inputs = (
+            root.tree(self.images, "images"),
+            Inputs(root, name, CocoHeader(coco.categories, coco.keypoints)),
+        )
         for image in coco.images:
             own = [text for each in (coco, captions) if each for text in _take(each, image.id)]
             if file := inputs.locate(images, image.file_name, coco.name):
@@ -100,7 +103,7 @@ class CocoSource(ImageLayout):
         if annotations is None:
             return {"image_id": image_id}
         declared = each.detail_as(Origin).declared
-        assert isinstance(declared, Declared)
+        assert isinstance(declared, CocoHeader)
         objects = [one for one in annotations if "caption" not in one or any(one.get("bbox") or ())]
         drawn_on = declared_size(size)
 
@@ -159,7 +162,7 @@ def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
     return rotated_bounds((x, y, x + width, y + height), annotation.get("rotation"))
 
 
-def _name(annotation: dict[str, Any], declared: Declared) -> str:
+def _name(annotation: dict[str, Any], declared: CocoHeader) -> str:
     given = annotation.get("category_id")
     if str(given) not in declared.categories:
         raise DataError(f"an object has the `category_id` {given!r}, which `categories` lacks. Add it there.")

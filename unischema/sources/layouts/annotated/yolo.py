@@ -37,7 +37,7 @@ _FILES_LOOKED_AT = 64
 
 
 @dataclass(frozen=True)
-class Declared:
+class YoloConfig:
     classes: ClassMap | None
     config: Config
 
@@ -128,7 +128,7 @@ class YoloSource(ImageLayout):
         config = self.config(root)
         names = [line for _, line in root.lines(root.file(self.names, "names").url)] if self.names else config.names
         classes = class_map(names) if names else None
-        inputs = Inputs(root, name, Declared(classes, config))
+        inputs = Inputs(root, name, YoloConfig(classes, config))
         images = dict(self._images(root, config, name, inputs))
         labels = self.labels and root.folder(self.labels, "labels")
         for image, folder in images.items():
@@ -170,7 +170,7 @@ class YoloSource(ImageLayout):
 
     def annotations_of(self, each: Input, contents: list[bytes], context: FileContext) -> dict[str, Any]:
         declared = each.detail_as(Origin).declared
-        assert isinstance(declared, Declared)
+        assert isinstance(declared, YoloConfig)
         shape, lines, labels = declared.config.keypoint_shape, [], []
         for number, text in enumerate(self._lines(contents[1]) if len(contents) > 1 else (), 1):
             try:
