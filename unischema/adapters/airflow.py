@@ -23,7 +23,7 @@ SparkSubmitOperator: Any = require(
 ).SparkSubmitOperator
 
 _NOT_WORTH_A_RETRY = (UsageError.exit_code, DataError.exit_code, ConflictError.exit_code)
-# jobs/materialize.py is not in the wheel.
+# The script that spark-submit runs. It is inlined because jobs/materialize.py is not in the wheel.
 _LAUNCHER = """import sys
 from unischema.cli.main import main
 sys.exit(main(["materialize", *sys.argv[1:]]))
@@ -76,7 +76,7 @@ class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
             raise UsageError("MaterializeOperator takes neither `application` nor `durable`. Give it a `job`.")
         if mode is not None and "{" not in mode:
             check_choice(mode, ("create", "append", "overwrite"), "mode")
-        # A retry needn't find the earlier driver: it is safe beside it, and reuses its finished tasks.
+        # A retry needn't reattach to the earlier driver: both can run safely, and finished tasks are reused.
         if "durable" in inspect.signature(SparkSubmitOperator.__init__).parameters:
             kwargs["durable"] = False
         kwargs.setdefault("name", "unischema")
@@ -109,7 +109,7 @@ class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
         storage, failure = Storage(self.storage_options), None
         with tempfile.TemporaryDirectory(prefix="unischema-") as folder:
             result_url = urls.normalize(self.result_url or os.path.join(folder, "result.json"))
-            storage.delete(result_url)  # an earlier try's
+            storage.delete(result_url)  # remove the result of an earlier attempt
             with self._submission(Path(folder), [*arguments, "--result-url", result_url], job, settings):
                 try:
                     super().execute(context)
@@ -129,11 +129,11 @@ class MaterializeOperator(SparkSubmitOperator):  # type: ignore[misc]
         raise (exceptions.AirflowFailException if final else exceptions.AirflowException)(result.get("error"))
 
     def _spark_settings(self) -> dict[str, str]:
-        """What spark-submit will go by, from this task's arguments, its connection and Spark's own files.
+        """The settings that spark-submit will use, from this task's arguments, its connection and Spark's files.
 
-        This is the one use of the Spark provider's private names, which has no public ones for its command or its hook.
+        Only this method uses the Spark provider's private names, as it has no public way to get its command or hook.
         """
-        self.__dict__["_hook"] = None  # that of an earlier try holds that try's arguments
+        self.__dict__["_hook"] = None  # a hook cached by an earlier attempt holds that attempt's arguments
         program, *arguments = self._get_hook()._build_spark_submit_command("job.py")
         environment = dict(os.environ)
         if found := shutil.which(program):

@@ -1,6 +1,7 @@
 """From a reader's batches to arrays that a framework can hold: no nulls, no datetimes, and one shape if asked."""
 
 import functools
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -25,7 +26,7 @@ Array = NDArray[Any]
 WIDER_DTYPES: Mapping[str, type] = {"uint16": np.int32, "uint32": np.int64}
 """Frameworks have few operations for these unsigned types."""
 _LARGE_ROW = 2048
-"""From this many elements on, copying a row costs less than making its share of a mask."""
+"""For rows of at least this many elements, copying each row is faster than padding through a mask."""
 _NANOSECONDS = np.dtype("datetime64[ns]")
 
 
@@ -43,7 +44,7 @@ class PlainField:
     truncates: bool = False
 
     def dense(self, batch: Batch) -> Array:
-        """The batch of a field with a fixed shape."""
+        """The batch of a fixed-shape field as one array of `dtype`, with its nulls filled."""
         if type(batch) is np.ndarray and batch.dtype == self.dtype:
             return batch
         values = np.asarray(batch)
@@ -61,7 +62,7 @@ class PlainField:
         return [self._cast(cell) for cell in cells]
 
     def ragged(self, batch: Batch) -> Ragged:
-        """The same rows, in one flat array."""
+        """The batch of a variable-shape field, as one flat array and each row's shape."""
         if isinstance(batch, Ragged):
             return replace(batch, values=self._cast(batch.values))
         cells = self.cells(batch)
@@ -77,7 +78,7 @@ class PlainField:
             inside = (places[axis] < sizes[axis - 1].reshape(places[0].shape) for axis in range(1, padded.ndim))
             padded[functools.reduce(np.logical_and, inside)] = self._cast(batch.values)
             return padded
-        cells = self.cells(batch)  # large rows, or rows that were made one at a time, as photos are
+        cells = self.cells(batch)  # copy row by row: faster for large rows, and photos come separately anyway
         padded = self._blank(np.array([cell.shape for cell in cells]))
         for row, cell in enumerate(cells):
             padded[row][tuple(map(slice, cell.shape))] = cell
@@ -150,7 +151,7 @@ class TensorOptions:
             raise UsageError("Only batches can be padded. Give the reader a batch_size, with is_batch=True.")
 
     def plain(self, field: UnischemaField, wider: Mapping[str, type] = WIDER_DTYPES) -> PlainField:
-        """One `null_fill` serves the fields that can hold it."""
+        """Apply these options to one field. A single `null_fill` value is used only if the field can hold it."""
         fill, decoded = _value_for(field, self.null_fill, "null_fill"), field.array_dtype
         return PlainField(
             field,
@@ -215,6 +216,6 @@ def _value_for(field: UnischemaField, given: Any, option: str) -> Any:
         if not isinstance(given, Mapping):
             return None
         raise UsageError(
-            f"{option} for the {field.type_name} field {field.name!r} can't be {value!r}: {error.reason} "
+            f"{option} for the {field.type_name} field {field.name!r} can't be {reprlib.repr(value)}: {error.reason} "
             f"Give each field its own, as in {option}={{{field.name!r}: VALUE}}."
         ) from None

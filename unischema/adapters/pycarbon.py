@@ -99,7 +99,7 @@ class _Alphabetical(Dialect):
         return Unischema(table.schema.name, [table.schema.fields[name] for name in sorted(table.schema.fields)])
 
     def final_transform(self, table: Table, decoder: Decoder, *_: object, **__: object) -> read.TransformSpec | None:
-        """The fields that a transform edits have moved to the end, so they are sorted again."""
+        """Sort the fields again after a transform, which moves the fields that it edits to the end."""
         spec, names = decoder.options.transform_spec, sorted(decoder.layout.schema.fields)
         if spec is None or names == list(decoder.layout.schema.fields):
             return None

@@ -97,7 +97,8 @@ class SparkDatasetConverter:
             **petastorm_reader_kwargs: Further keywords of `make_batch_reader`.
         """
         with self._reader(num_epochs, workers_count, petastorm_reader_kwargs) as reader:
-            fill = {} if null_fill is None else {"null_fill": null_fill}  # a `data_loader_fn` may not take it
+            # A custom `data_loader_fn` may lack this keyword.
+            fill = {} if null_fill is None else {"null_fill": null_fill}
             yield (data_loader_fn or DataLoader)(
                 reader=reader, batch_size=batch_size, shuffling_queue_capacity=shuffling_queue_capacity, **fill
             )
@@ -120,7 +121,7 @@ def make_spark_converter(
     compression_codec: str | None = None,
     dtype: str | None = "float32",
 ) -> SparkDatasetConverter:
-    """Copy a DataFrame to Parquet, once for equal plans, until this process ends. A URL is read where it is.
+    """Copy a DataFrame to Parquet until this process ends. Equal query plans share a copy, and a URL isn't copied.
 
     ML vectors become arrays, and floats become `dtype`; None keeps each column's own.
 

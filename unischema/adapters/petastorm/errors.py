@@ -1,4 +1,4 @@
-"""Errors that are ours, and also of the kinds that programs written for Petastorm catch."""
+"""Errors that subclass both unischema's errors and the built-in ones that Petastorm programs catch."""
 
 from unischema.errors import DataError, SchemaError, UsageError
 

@@ -4,6 +4,6 @@ from typing import Any
 
 
 def as_filesystem(given: Any) -> Any:
-    """None, for our own access, in place of the local one of `pyarrow.filesystem`, which only old pyarrow has."""
+    """Replace old pyarrow's `pyarrow.filesystem.LocalFileSystem` with None, so that our own local storage is used."""
     kind = type(given)
     return None if (kind.__module__, kind.__name__) == ("pyarrow.filesystem", "LocalFileSystem") else given

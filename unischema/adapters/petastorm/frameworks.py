@@ -139,7 +139,7 @@ class DataLoader:
         self.collate_fn = collate_fn
         self.shuffling_queue_capacity = shuffling_queue_capacity
         self._source = adapted(reader)
-        # The default is done a column at a time, which is much faster.
+        # The default collation is done a column at a time, which is much faster than by rows.
         is_foreign = isinstance(self._source, ForeignReader)
         if is_foreign and null_fill is not None:
             raise UsageError("null_fill needs one of unischema's readers. Fill the nulls in collate_fn instead.")
@@ -206,7 +206,7 @@ class _ForeignRows:
 
 
 def _stacked(batch: Any) -> Any:
-    """Rows of one shape are one tensor in Petastorm, even if their field's shape may vary."""
+    """Stack lists of equally shaped tensors, as Petastorm does even for a field whose shape may vary."""
     from unischema.adapters.torch.tensors import torch
 
     if isinstance(batch, dict):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -40,7 +41,7 @@ class ForeignReader:
         return next(self)
 
     def _in_order(self, item: Any) -> Any:
-        """Readers may have the same fields in other orders, and tensors are matched to fields by position."""
+        """Reorder an item's fields: readers may differ in field order, and tensors are matched by position."""
         if self.layout.by_offset is None:
             return self.layout.assemble(
                 getattr(item, name) for name in attribute_names(tuple(self.layout.schema.fields))
@@ -119,7 +120,7 @@ class WeightedSamplingReader(ForeignReader):
 
 def _layout_of(reader: Any) -> OutputLayout:
     if not all(hasattr(reader, name) for name in ("schema", "ngram", "batched_output", "__next__")):
-        raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
+        raise UsageError(f"Expected a reader, not {reprlib.repr(reader)}. Pass what make_reader(url) returns.")
     schema, ngram = as_petastorm_schema(reader.schema), as_ngram(reader.ngram)
     return OutputLayout(schema, ngram.by_offset(schema) if ngram else None)
 
@@ -129,7 +130,7 @@ def _step_sets(layout: OutputLayout) -> dict[int, set[str]]:
 
 
 def adapted(reader: Any) -> Any:
-    """A reader that the framework calls can take. There is one for each reader, as a shuffling queue goes with it."""
+    """Wrap a foreign reader for the framework calls. The wrapper is cached, as shuffling queues are keyed by it."""
     if isinstance(reader, Stream | ForeignReader):
         return reader
     wrapper = ForeignReader(reader)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from unischema.errors import SchemaError, UsageError
 class NGram(read.NGram):
     """A `unischema.NGram` with Petastorm's methods. An offset that it skips comes as an empty named tuple.
 
-    A reader replaces its patterns with the fields that they match. Two are equal if their fields are.
+    A reader replaces the NGram's patterns with the fields that they match. NGrams with equal fields are equal.
 
     Args:
         fields: For each offset, a list of fields or patterns.
@@ -48,15 +49,17 @@ class NGram(read.NGram):
     ) -> None:
         super().__init__(fields, delta_threshold, timestamp_field, timestamp_overlap)
         if not all(isinstance(each, list) and all(map(_is_field, each)) for each in fields.values()):
-            raise UsageError(f"An NGram's fields must map offsets to lists of fields or patterns, not {fields!r}.")
+            raise UsageError(
+                f"An NGram's fields must map offsets to lists of fields or patterns, not {reprlib.repr(fields)}."
+            )
         if not isinstance(delta_threshold, numbers.Number | datetime.timedelta | np.timedelta64):
-            raise UsageError(f"delta_threshold must be a number or a timedelta, not {delta_threshold!r}.")
+            raise UsageError(f"delta_threshold must be a number or a timedelta, not {reprlib.repr(delta_threshold)}.")
         if not _is_field(timestamp_field):
-            raise UsageError(f"timestamp_field must be a field or a pattern, not {timestamp_field!r}.")
+            raise UsageError(f"timestamp_field must be a field or a pattern, not {reprlib.repr(timestamp_field)}.")
 
     @property
     def _timestamp_field(self) -> Any:
-        """Petastorm has no public name for it, so its programs use this one."""
+        """Petastorm has no public name for the timestamp field, so its programs use this private one."""
         return self.timestamp_field
 
     def by_offset(self, schema: core.Unischema) -> dict[int, tuple[str, ...]]:
@@ -111,7 +114,7 @@ def _field_sets(ngram: read.NGram) -> dict[int, set[Any]]:
 
 
 def as_ngram(given: Any) -> NGram | None:
-    """This kind of NGram from any other, and None for anything else."""
+    """Convert any library's NGram to this class. Returns None for anything that isn't an NGram."""
     other = read.NGram.of(given)
     if other is None or isinstance(other, NGram):
         return other

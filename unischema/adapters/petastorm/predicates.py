@@ -1,4 +1,4 @@
-"""What a predicate is given in Petastorm: a row with NumPy's text, or in a reader of batches a pandas frame."""
+"""Calling predicates as Petastorm does: with a row whose text is NumPy strings, or with a batch as a pandas frame."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class AsInPetastorm(GroupPredicate):
 
 
 def _ask_columns(predicate: Any, schema: Unischema, stored: Mapping[str, pa.Array]) -> Mask | None:
-    """None for a predicate that was written for one row: it raises on columns, or doesn't give a bool a row."""
+    """Call the predicate on whole columns. None if it needs single rows: it raises, or gives no bool for each row."""
     fields = [schema.fields[name] for name in predicate.get_fields()]
     if isinstance(predicate, OfOneField) or not fields or not all(field.stored_codec.is_native for field in fields):
         return None
@@ -62,7 +62,7 @@ def _ask_columns(predicate: Any, schema: Unischema, stored: Mapping[str, pa.Arra
         if hasattr(answer, "reindex"):
             answer = answer.reindex(frame.index)
         elif any(field.shape for field in fields):
-            return None  # `tokens[0] == 3` is about the first row's elements, which may be as many as the rows
+            return None  # `tokens[0] == 3` would test the first row's elements, and could pass for a mask of rows
         answers = np.asarray(answer)
     except Exception:
         return None

@@ -178,7 +178,7 @@ def _open(given: Mapping[str, Any], is_batch: bool) -> read.Reader:
     decodes = arguments.pop("decode", False) if is_batch else True
     spec = read.TransformSpec.of(given["transform_spec"])
     wanted = arguments["schema_fields"] = as_ngram(given["schema_fields"]) or _listed(given["schema_fields"])
-    # The function joins once the rows are selected, on which it is tried.
+    # The function is left out for now: `final_transform` adds it, after trying it on the selected rows.
     arguments["transform_spec"] = read.TransformSpec(None, spec.edit_fields) if spec else None
     if given["predicate"] is not None:
         arguments["predicate"] = AsInPetastorm(given["predicate"], by_columns=is_batch)
@@ -202,7 +202,7 @@ class _Petastorm(Dialect):
         fields, chosen = _in_order_given(table.schema, self.wanted), _chosen_names(table, self.wanted)
         if self.is_batch:
             fields = [field if self.decodes else _as_stored(field) for field in fields]
-            fields = [_as_found(table, field) if field.name in chosen else field for field in fields]
+            fields = [_narrowed_to_data(table, field) if field.name in chosen else field for field in fields]
         if isinstance(self.wanted, NGram):
             named = {each.name: each for each in (*(self.spec.edit_fields if self.spec else ()), *fields)}
             self.wanted.resolve_regex_field_names(Unischema("", named.values()))
@@ -268,8 +268,8 @@ def _as_stored(field: UnischemaField) -> UnischemaField:
     return UnischemaField(field.name, bytes, nullable=field.nullable)
 
 
-def _as_found(table: Table, field: UnischemaField) -> UnischemaField:
-    """Petastorm's batches are plain, dense arrays, though Spark declares every column nullable, every list open."""
+def _narrowed_to_data(table: Table, field: UnischemaField) -> UnischemaField:
+    """Infer list lengths and nullability from the data, as Spark declares neither and Petastorm's arrays are dense."""
     if isinstance(table, VersionTable) and table.manifest.layout == "native":
         return field
     if isinstance(field.stored_codec, ListCodec) and field.shape == (None,) and table.num_rows:

@@ -1,7 +1,8 @@
-"""Petastorm's schema classes and helpers. They are our own classes, with the further things that its programs do."""
+"""Petastorm's schema classes and helpers: subclasses of ours, with the extra methods that Petastorm programs use."""
 
 from __future__ import annotations
 
+import reprlib
 import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
@@ -160,12 +161,12 @@ def _as_field(given: Any) -> core.UnischemaField:
     if isinstance(given, core.UnischemaField):
         return given
     if not hasattr(given, "numpy_dtype"):
-        raise SchemaError(f"A field must be either a string or a UnischemaField, not {given!r}.")
+        raise SchemaError(f"A field must be either a string or a UnischemaField, not {reprlib.repr(given)}.")
     return UnischemaField(given.name, given.numpy_dtype, given.shape, given.codec, bool(given.nullable))
 
 
 def as_petastorm_schema(given: Any) -> core.Unischema:
-    """A schema of ours as it is, and Petastorm's with all that it allows."""
+    """Return our own schema unchanged, and convert Petastorm's to the more permissive `Unischema` of this module."""
     return as_schema(given) if isinstance(given, core.Unischema | Mapping) else Unischema(*name_and_fields(given))
 
 

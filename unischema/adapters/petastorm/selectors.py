@@ -126,5 +126,5 @@ class _OnTable:
 
 
 def as_selector(given: Any) -> Any:
-    """What `unischema.make_reader` takes, from one of these selectors or Petastorm's own."""
+    """Adapt a selector from this module or from Petastorm to the interface that `unischema.make_reader` takes."""
     return _OnTable(given) if hasattr(given, "get_index_names") else given

@@ -15,7 +15,7 @@ _NUMPY_TYPES: dict[str, Any] = {"str": np.str_, "bytes": np.bytes_}
 
 
 def numpy_text(value: Any, field: UnischemaField) -> Any:
-    """A value of a field, or a batch of a fixed shape. It is left as it is if NumPy would drop a trailing NUL."""
+    """Convert text values to NumPy's string types, unless NumPy would drop a trailing NUL from one."""
     kind = _NUMPY_TYPES.get(field.type_name)
     if kind is None or value is None:
         return value
@@ -29,7 +29,7 @@ def numpy_text(value: Any, field: UnischemaField) -> Any:
 
 
 def _survives(cell: Any, kind: type) -> bool:
-    """A transform may have put anything in a field of text."""
+    """Whether the cell converts to `kind` without loss. A transform may have put any object in a text field."""
     if kind is np.str_:
         return isinstance(cell, str) and not cell.endswith("\0")
     return isinstance(cell, bytes) and not cell.endswith(b"\0")

@@ -103,7 +103,7 @@ def trial_rows(spec: read.TransformSpec, batch_size: int | None) -> int:
 def fitted(
     spec: read.TransformSpec, rows: read.Dataset, tried: NDArray[np.int64], batch_size: int | None
 ) -> read.TransformSpec:
-    """A spec that declares all that its function does to the rows with the numbers `tried`."""
+    """Run the spec's function on the rows `tried`, and return a spec that declares the changes that it made."""
     spec = _with_known_names(spec, rows.schema)
     if spec.func is None:
         return spec
@@ -134,7 +134,7 @@ def _changed(spec: read.TransformSpec, **changes: Any) -> read.TransformSpec:
 
 
 def _with_known_names(spec: read.TransformSpec, schema: core.Unischema) -> read.TransformSpec:
-    """A struct's name stands for its members."""
+    """Expand a struct's name to its members in the removed and selected fields, and warn of unknown names."""
     known = [*schema.fields, *(field.name for field in spec.edit_fields)]
 
     def resolved(names: Sequence[str]) -> list[str]:
@@ -158,7 +158,7 @@ def _given_numpy_text(func: Callable[..., Any], schema: core.Unischema) -> Calla
 
 
 def _trial(transform: TransformStep, rows: read.Dataset, ids: NDArray[np.int64], batch_size: int | None) -> list[Any]:
-    """What the function returns for some rows. Nothing if it fails: reading will say how."""
+    """The function's results for some rows. Empty if it fails, since reading will then report the error."""
     try:
         decoded = Rows(ids, dict(zip(rows.schema.fields, rows.take(ids), strict=True)), {})
         results = [result for _, result in transform.results(decoded, ids.astype(np.uint64), batch_size)]
@@ -174,7 +174,7 @@ def _rows_of(column: Any) -> Sequence[Any]:
 
 
 def _field_for(values: Sequence[Any], stored: core.UnischemaField, by_row: bool) -> core.UnischemaField:
-    """The field that holds these values. What can't be told from them stays as it is stored."""
+    """Infer a field from a transform's output values. Whatever they don't reveal is taken from `stored`."""
     present = [value for value in values if value is not None]
     try:
         shapes = {np.shape(value) for value in present}
@@ -182,7 +182,7 @@ def _field_for(values: Sequence[Any], stored: core.UnischemaField, by_row: bool)
         return stored
     shape = stored.shape
     if len({len(each) for each in shapes}) == 1 and not all(_fits(each, shape) for each in shapes):
-        # A few rows say little about the rest, if their sizes varied before.
+        # If the stored shape varies, a few rows of equal size don't prove that the new shape is fixed.
         may_vary = by_row and not stored.is_fixed_shape
         shape = tuple(None if may_vary or len(set(sizes)) > 1 else sizes[0] for sizes in zip(*shapes, strict=True))
     nullable = stored.nullable or len(present) < len(values)
@@ -204,7 +204,7 @@ def _type_name(values: Sequence[Any], stored: str) -> str:
             return stored if stored in ("date", "timestamp") else "timestamp"
         return next((name for name, kind in kinds.items() if isinstance(first, kind)), stored)
     found = np.result_type(*{array.dtype for array in arrays})
-    # Python's numbers have no width, so they keep the field's if it is of their kind and holds them.
+    # Python numbers have no bit width, so keep the stored dtype if it is of the same kind and can hold them.
     is_plain = all(type(value) in (int, float) for value in values)
     if is_plain and stored in dtypes.NUMBERS and np.dtype(stored).kind in {"i": "iuf"}.get(found.kind, "f"):
         try:

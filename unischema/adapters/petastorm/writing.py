@@ -35,7 +35,7 @@ from unischema.storage.backends.hadoop import s3_options
 
 log = logging.getLogger(__name__)
 
-# Only for Petastorm's schemas, which hash by identity. Two of ours with different codecs would hit one cache entry.
+# Cache only Petastorm's schemas, which hash by identity. Ours can be equal although their codecs differ.
 _from_petastorm = functools.lru_cache(maxsize=16)(as_petastorm_schema)
 
 
@@ -73,7 +73,7 @@ def _other_kinds(schema: Unischema) -> dict[str, Any]:
 
 
 def _read_back(field: Any, value: Any) -> Any:
-    """A value of the field's dtype. It may be given in the column's kind instead, as Petastorm requires of text."""
+    """Convert a value to the field's dtype. It may come in the Spark column's type, as Petastorm requires for text."""
     try:
         if isinstance(value, str) and field.type_name not in ("str", "bytes"):
             return field.numpy_dtype(value)
@@ -159,7 +159,7 @@ def materialize_dataset(
         )
     settings = {
         "parquet.summary.metadata.level": "ALL" if use_summary_metadata else "NONE",
-        # By default the size is first checked after 100 rows, which is too late for large ones.
+        # By default Parquet first checks a row group's size after 100 rows, which is too late for large rows.
         "parquet.page.size.row.check.min": "3",
     }
     if row_group_size_mb is not None:
@@ -172,7 +172,7 @@ def materialize_dataset(
 
 
 def spark_storage_options(spark: Any, url: str) -> dict[str, Any]:
-    """What lets us reach the store that Spark reaches, from its settings at start-up and since."""
+    """The storage options for reaching S3 as Spark does, from the session's current Hadoop settings."""
     if urls.scheme(url) != "s3":
         return {}
     if is_connect(spark):

@@ -92,7 +92,7 @@ class ReaderCheckpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
         self._steps = max(self._steps, batch + 1)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        # tf.data reads ahead, so only the steps tell what the model saw.
+        # tf.data reads ahead, so count the training steps to learn how many items the model has seen.
         self._steps_before += self._steps
         state = self._reader.state_dict(items_consumed=self._steps_before * self._items_per_step)
         self._save(epoch + 1, state)
@@ -112,10 +112,10 @@ class ReaderCheckpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
         return record["epochs"], record["reader"]
 
     def _save(self, epochs: int, state: Any) -> None:
-        """Writing the record is the commit, so a kill at any moment leaves a pair that belongs together."""
+        """Write the weights, then the record that names them, so that a kill never leaves a mismatched checkpoint."""
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "model.weights.h5")
-            # Every rank saves, as reading a distributed variable may need them all. One publishes.
+            # Every rank saves, as reading a distributed variable may need them all. Only rank 0 uploads.
             self.model.save_weights(str(path))
             if self._reader.cur_shard:
                 return

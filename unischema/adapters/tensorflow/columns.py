@@ -3,6 +3,7 @@
 import decimal
 import functools
 import itertools
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -100,7 +101,7 @@ class RaggedColumn(Dense):
 
 
 class Flattened(Dense):
-    """Rows of different shapes that travel together: each flat, beside its shape."""
+    """Single rows of varying shape, passed to the graph in groups as flat values plus each row's shape."""
 
     @property
     def part_types(self) -> list[Any]:
@@ -122,7 +123,7 @@ class Flattened(Dense):
 
 @functools.cache
 def _item_type_without(names: tuple[str, ...], left_out: tuple[int, ...], message: str) -> Any:
-    """A named tuple that lacks the fields with unfilled nulls, and explains that to code that asks for one."""
+    """A named tuple type without the fields that have unfilled nulls. Accessing one raises `message`."""
 
     def refuse(_: Any) -> NoReturn:
         raise NullFieldError(message)
@@ -137,7 +138,7 @@ class Crossing:
 
     def __init__(self, reader: Stream, options: TensorOptions) -> None:
         if not hasattr(reader, "layout"):
-            raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
+            raise UsageError(f"Expected a reader, not {reprlib.repr(reader)}. Pass what make_reader(url) returns.")
         options.check(reader, "ragged", yields_batches=reader.batched_output)
         varying = (
             Flattened if not reader.batched_output else Padded if options.variable_shapes == "padded" else RaggedColumn

@@ -20,7 +20,7 @@ from unischema.read.reader import Reader
 from unischema.read.stream import Stream
 from unischema.threads import collector_paused
 
-# A call into Python costs as much as copying a few hundred kB, so smaller items travel in groups.
+# A call into Python costs as much as copying a few hundred kB, so smaller items are passed in groups.
 _SMALL_ITEM_BYTES = 1 << 19
 _GROUP_BYTES = 16 << 20
 
@@ -83,7 +83,7 @@ class _Feed:
         self.grouped = not reader.batched_output or (fixed and _batch_bytes(reader) < _SMALL_ITEM_BYTES)
 
     def open_pass(self) -> Array:
-        """A ticket. TensorFlow keeps an aligned array uncopied, so its finalizer tells when the iterator dies."""
+        """Start a pass, and return its ticket: an aligned array that TensorFlow holds until the iterator is freed."""
         number = next(self._tickets)
         memory = np.full(8, number, np.int64)
         self._passes[number] = self._read_pass(number)
@@ -112,7 +112,7 @@ class _Feed:
             self._seeks, self._unfinished = reader.seeks, None
         if self._has_running_loop():
             gc.collect()  # Keras leaves its last iterator in a reference cycle
-            tf.convert_to_tensor(np.zeros(1))  # TensorFlow lets go of dead tickets only when it next takes an array
+            tf.convert_to_tensor(np.zeros(1))  # TensorFlow frees old tickets only when it next takes an array
         with self._lock:
             # Loops that run side by side, as in `zip(dataset.map(images), dataset.map(labels))`, get the same order.
             beside = self._unfinished[1] if self._unfinished and self._has_running_loop() else None
@@ -139,7 +139,7 @@ class _Feed:
             self._reader.cursor.finish(reading)
 
     def _pieces(self, chunk: Chunk) -> list[list[Array]]:
-        """Groups of equal items. A short batch is a group of its own, and so is the last item of a pass."""
+        """Cut a chunk into groups of equally sized items. A short batch, and a pass's last item, each go alone."""
         size = self._reader.batch_size or 1
         if not self.grouped:
             starts = range(0, chunk.rows, size)
@@ -157,16 +157,16 @@ class _Feed:
 
 
 def _keras_is_building_a_model() -> bool:
-    """Keras 3 may look at a first batch before it trains. That must not use up an epoch, or the rest of a resumed one.
+    """Whether Keras 3 is fetching a batch only to build the model. That must not use up an epoch or a resumed one.
 
-    Nothing that reaches a dataset tells this from `take(1)`, so look for Keras's build step among the running calls.
+    To a dataset this looks just like `take(1)`, so look for Keras's build step in the threads' call stacks.
     """
     with collector_paused:  # Python 3.11 can deadlock if a garbage collection starts inside `_current_frames`
         threads = sys._current_frames()
     try:
         return any(_is_keras_build(frame) for top in threads.values() for frame, _ in traceback.walk_stack(top))
     finally:
-        threads.clear()  # it holds this very frame, and that cycle would keep the caller's iterator alive
+        threads.clear()  # the dict holds this frame, a cycle that would keep the caller's iterator alive
 
 
 def _is_keras_build(frame: FrameType) -> bool:
@@ -179,8 +179,8 @@ def _with_cardinality(dataset: Any, reader: Stream) -> Any:
         return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
     if not isinstance(reader, Reader):  # the passes of a mix differ in length
         return dataset
-    # Unlike `assert_cardinality`, a `take` from what seems endless lets a resumed pass end early. Repeating an empty
-    # dataset ends at once, but has infinite cardinality.
+    # Append an empty dataset of infinite cardinality, then `take` the full length. That declares the length but, unlike
+    # `assert_cardinality`, lets a resumed pass end early.
     nothing = tf.data.Dataset.range(1).filter(unconverted(lambda _: False)).repeat()
     of_same_type = nothing.map(unconverted(lambda _: tf.experimental.Optional.empty(dataset.element_spec).get_value()))
     return dataset.concatenate(of_same_type).take(reader.num_epochs * len(reader))

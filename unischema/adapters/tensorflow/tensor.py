@@ -35,7 +35,7 @@ def item_tensors(reader: Stream, crossing: Crossing, next_item: Callable[[], Any
 
     try:
         built = crossing.receive(next_parts, [], crossing.batch_shape if reader.batched_output else (1,))
-    except StopIteration:  # A graph does the same by itself.
+    except StopIteration:  # In graph mode, TensorFlow makes this conversion itself.
         raise tf.errors.OutOfRangeError(None, None, "The reader has no more items.") from None
     if not reader.batched_output:
         built = crossing.finish_row(tf.nest.map_structure(_only_row, built))
@@ -43,7 +43,7 @@ def item_tensors(reader: Stream, crossing: Crossing, next_item: Callable[[], Any
 
 
 class _ShufflingQueue:
-    """Gives its first row once `minimum` would stay behind, then grows by a row a draw up to its capacity."""
+    """Draws rows at random. It starts with `minimum` + 1 rows, and grows by one on each draw up to `capacity`."""
 
     def __init__(self, capacity: int, minimum: int, seed: int) -> None:
         self.sizes = capacity, minimum

@@ -32,7 +32,7 @@ class _Loop:
 
 @dataclass
 class _Loops:
-    """Where a dataset's loops start. It is shared, because a worker's own copy of the dataset ends with the worker."""
+    """Where a dataset's loops start. Processes share this record, as a worker's copy of the dataset dies with it."""
 
     seeks: int = -1
     """How often the reader had been moved to a new position when this record was started."""
@@ -162,7 +162,7 @@ class ReaderDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def _surroundings(self) -> _Surroundings:
         rows = self._when_pickled.accelerate_rows if worker_info() else None
         if (loader := accelerate_loader(self)) is not None:
-            # Unless one process reads for all, each reads the batches of all processes and keeps its own.
+            # Unless one process dispatches the batches, each reads all processes' batches and keeps its share.
             rows = (loader.batch_size or 1) * getattr(loader.dataset, "num_processes", 1)
         return _Surroundings(current_rank() or self._when_pickled.rank, rows)
 
@@ -187,7 +187,7 @@ class ReaderDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
 class _SharedLoops(WorkerShared[_Loops]):
     @contextmanager
     def of(self, reader: Stream) -> Iterator[_Loops]:
-        """The record, started afresh if the reader has been moved since, as by `load_state_dict`."""
+        """Lock and yield the shared record. It is reset if the reader was repositioned, as by `load_state_dict`."""
         reader.follow_rank()
         with self.locked() as loops:
             if loops.seeks < reader.seeks:
@@ -227,7 +227,7 @@ class _WorkerIterator:
         return item
 
     def _note_if_finished(self) -> None:
-        """This can't wait for StopIteration, because a trainer that knows the length never asks past the last item."""
+        """Record when this worker is done. A trainer that knows the length never iterates as far as StopIteration."""
         if self._pass_items is not None and self._chunking.own_item(self._taken) >= self._pass_items:
             with self._loops.locked() as loops:
                 if loops.recent and loops.recent[0].iteration == self._iteration:
@@ -250,7 +250,7 @@ class _WorkerIterator:
         position = self._reader.timeline.position_of(state["reader"])
         with self._loops.locked() as loops:
             loops.upcoming = self._reader.timeline.next_pass(position)
-        # Counted from its own next item, every worker has the first turn.
+        # The saved position is this worker's own next item, so it continues as if it were worker 0.
         self._start_at(position, replace(self._chunking, worker=0, turn=state["turn"]))
 
 

@@ -21,7 +21,7 @@ _EXTRA_EPOCHS = "extra_trainer_epochs"
 
 @dataclass
 class _Loop:
-    """How far one loop has got. A place is a number of the reader's items, and of rows in the item after those."""
+    """One loop's progress. Each position is a pair: whole reader items, and rows of the next item."""
 
     reading: Pass
     handed_out: tuple[int, int]
@@ -57,7 +57,7 @@ class ReaderLoader:
         return self.batch_size != (self.reader.batch_size or 1)
 
     def __len__(self) -> int:
-        """The batches of a whole loop, also when the next one is shorter because it was resumed."""
+        """The number of batches in a full loop, even if the next loop is shorter because it was resumed."""
         reader = self.reader
         items = pass_length(reader, reader.loop_start)
         if not self._regroups:
@@ -70,7 +70,7 @@ class ReaderLoader:
         return sum(-(-rows // self.batch_size) for rows in runs)
 
     def _regrouped_runs(self, start: StreamPosition) -> list[int]:
-        """The runs of rows that no batch may span, if this loader regroups one epoch of a reader. Otherwise none."""
+        """The lengths of the row ranges that batches must not cross. Empty unless regrouping a single epoch."""
         reader = self.reader
         if self._regroups and reader.num_epochs == 1 and isinstance(reader, Reader) and isinstance(start, Position):
             return reader.schedule.runs_left(start, self.batch_size)
@@ -138,7 +138,7 @@ class ReaderLoader:
         return self._loop if self._loop and self.reader.cursor.follows(self._loop.reading) else None
 
     def _batches(self, reading: Pass, skipped: int) -> Iterator[tuple[list[Batch], int, int]]:
-        """Each batch's columns, and how far it reaches: whole items of the pass, and rows of the next."""
+        """Yields each batch's columns, and the position after it: whole items read, and rows of the next item."""
         item_rows = self.reader.batch_size or 1
         regrouped = self._regroups
         held: list[list[Batch]] = []

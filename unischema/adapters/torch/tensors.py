@@ -1,5 +1,6 @@
 """From a reader's batches to dictionaries of torch tensors."""
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -17,7 +18,7 @@ from unischema.schema.ragged import Batch
 torch: Any = require("torch", "torch", "Feeding PyTorch")
 register_with_torch()
 
-# As in pycarbon's loader, whose users' models expect these.
+# Widen these dtypes as pycarbon's loader does, because models written for it expect that.
 _WIDER_DTYPES = {**WIDER_DTYPES, "int8": np.int16, "bool": np.uint8}
 
 
@@ -26,7 +27,7 @@ class Converter:
 
     def __init__(self, reader: Stream, options: TensorOptions, *, regroups_rows: bool) -> None:
         if not isinstance(reader, Stream):
-            raise UsageError(f"Expected a reader, not {reader!r}. Pass what make_reader(url) returns.")
+            raise UsageError(f"Expected a reader, not {reprlib.repr(reader)}. Pass what make_reader(url) returns.")
         options.check(reader, "list", yields_batches=regroups_rows or reader.batched_output)
         self._layout, self._padded = reader.layout, options.variable_shapes == "padded"
         self._fields = [options.plain(field, _WIDER_DTYPES) for field in reader.fields]
@@ -44,7 +45,7 @@ class Converter:
         ]
 
     def batch(self, columns: Sequence[Batch]) -> dict[Any, Any]:
-        if all(self._can_prepare):  # the usual case, and a wide table has many columns for each batch
+        if all(self._can_prepare):  # a fast path for the usual case, which matters for wide tables
             return self._named([_to_torch(p.dense(column)) for p, column in zip(self._fields, columns, strict=True)])
         return self._named(self._converted(columns, _to_torch, self._is_list))
 
