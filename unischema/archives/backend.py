@@ -41,7 +41,7 @@ class InflatedCopy:
                 while self._size < end and (chunk := next(self._chunks, None)) is not None:
                     self._append(chunk)
             except BaseException:
-                self._chunks, self._size = self._start(), 0  # a generator that failed would seem to have ended
+                self._chunks, self._size = self._start(), 0  # start over: a generator that raised would look finished
                 raise
             return os.pread(self._file.fileno(), max(0, min(end, self._size) - start), start)
 
@@ -97,7 +97,7 @@ class ArchiveBackend(Backend):
         return data
 
     def read_unchanged(self, info: FileInfo, start: int, end: int) -> bytes:
-        """Every read of a member checks that its archive is the one that was listed."""
+        """The same as `read`, which already checks that the archive hasn't changed since it was listed."""
         return self.read(info.url, start, end)
 
     def _stream(self, file: FileInfo) -> BinaryIO:
@@ -134,7 +134,7 @@ class ArchiveBackend(Backend):
                 yield chunk
 
     def _copy(self, file: FileInfo, packing: Packing, chunks: Callable[[], Iterator[bytes]]) -> InflatedCopy:
-        """The copies that were used last are kept."""
+        """The file's inflated copy, from a cache of the most recently used ones."""
         with self._lock:
             copy = self._copies.pop((file, packing), None) or InflatedCopy(chunks, urls.redact(file.url))
             self._copies[file, packing] = copy

@@ -36,7 +36,7 @@ _LEAST_ZIP_MEMBER_BYTES = 2 << 10
 """A member counts as at least this large, or millions of empty ones would pass the limit on inflation."""
 
 Members = dict[str, Location]
-"""By path. Of two members with one path it holds the later, as unpacking would."""
+"""Keyed by path. If two members have the same path, the later one wins, as it would when unpacking."""
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Folder:
 
 
 def list_members(archive: FileInfo, stream: BinaryIO, inflation: Inflation, encoding: str | None = None) -> Members:
-    """The files in a zip or a tar. Only a zip needs a stream that can seek. `encoding` is that of odd names."""
+    """The files in a zip or a tar. Only a zip needs a seekable stream. `encoding` is for names that aren't UTF-8."""
     name = urls.redact(archive.url)
     if len(enclosing(archive.url)) >= MAX_NESTING:
         raise DataError(f"archives are nested more than {MAX_NESTING} deep here. Unpack the outer ones.", source=name)
@@ -97,7 +97,7 @@ def list_archive(
 
 
 def member_path(name: str) -> str:
-    """Nothing lies outside the archive, so `..` is dropped, as unzip does."""
+    """A member's normalised path. `..` is dropped, as unzip does, so that no path leads outside the archive."""
     name = clean_name(name)
     return "/".join(part for part in name.split("/") if part != "..") if ".." in name else name
 
@@ -139,10 +139,10 @@ def _link_target(link: Location, stream: BinaryIO) -> bytes:
 
 
 def zip_names(members: Sequence[zipfile.ZipInfo], encoding: str | None = None) -> list[str]:
-    """macOS and Info-ZIP write UTF-8 without saying so. Windows writes its own code page, and perhaps backslashes."""
+    """Decode the names. macOS and Info-ZIP write unflagged UTF-8; Windows, its code page and perhaps backslashes."""
     unmarked = {each.filename for each in members if not each.flag_bits & _UTF8_NAME and not each.filename.isascii()}
     as_stored = {name: name.encode("cp437", "replace").decode(errors="surrogateescape") for name in unmarked}
-    # The format's own encoding is cp437. Names that it turns into symbols are in another, which has to be named.
+    # Zip's default encoding is cp437. If that turns names into symbols, the user has to give their real encoding.
     if encoding is None and all(map(_WESTERN.fullmatch, unmarked)):
         encoding = "cp437"
     names = _in_one_encoding(as_stored.values(), encoding)

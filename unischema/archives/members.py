@@ -55,10 +55,10 @@ def no_content() -> DataError:
 @dataclass(frozen=True, slots=True)
 class Location:
     archive: FileInfo
-    """As it was when it was listed."""
+    """The archive's size, time and ETag when it was listed."""
     packing: Packing
     offset: int
-    """Of the content in a tar, once that is inflated; of the member's header in a zip."""
+    """In a tar, the offset of the content after decompression. In a zip, the offset of the member's header."""
     size: int
     stored_size: int = 0
     method: int = 0
@@ -66,7 +66,7 @@ class Location:
     crc: int = 0
 
     def file(self, url: str) -> FileInfo:
-        """A tar has no checksums, so its members count as touched whenever it is."""
+        """The member's `FileInfo`. A tar has no checksums, so its members take the archive's mtime or ETag."""
         etag = None if self.archive.mtime is not None else self.archive.etag
         etag = f"crc32:{self.crc:08x}" if self.packing is Packing.ZIP else etag
         return FileInfo(MemberUrl(url, self), self.size, self.archive.mtime, etag)
@@ -88,7 +88,7 @@ class MemberUrl(str):
 
 
 def enclosing(url: str) -> list[Location]:
-    """Where a file lies in its archive, where that lies in its own, and so on. Empty for a plain file."""
+    """The file's location in its archive, then that archive's in the next, and so on. Empty for a plain file."""
     return [url.location, *enclosing(url.location.archive.url)] if isinstance(url, MemberUrl) else []
 
 
@@ -112,7 +112,7 @@ class Inflation:
     def counter(self, archive: FileInfo) -> Callable[[int], None]:
         """A function to call with an archive's inflated size, or with as much of that as is known so far."""
         outer = outermost(archive)
-        # By position, because one archive may be listed under several URLs.
+        # Keyed by offsets, because one archive may be listed under several URLs.
         key = outer, tuple(each.offset for each in enclosing(archive.url))
 
         def count(size: int) -> None:

@@ -22,28 +22,28 @@ _ARCHIVE_IN_PATH = re.compile(rf"(?:\.zip|{TAR_SUFFIX})(?:[/?]|$)", re.IGNORECAS
 
 @dataclass(frozen=True)
 class Opening:
-    """Which archives a source takes for folders, besides those that a path leads through."""
+    """Which archives a source treats as folders. An archive in the middle of a path is always treated as one."""
 
     named: re.Pattern[str] | None = None
-    """Those with such a name, where a URL names them."""
+    """An archive that a URL points to is opened if its name matches this pattern."""
     found: bool = False
-    """Also those that lie in folders, each as a folder of its name: `train` for `train.zip`."""
+    """Whether matching archives found inside folders are opened too: `train.zip` then appears as the folder `train`."""
     keeps: Collection[str] = ()
-    """The folders that are never taken for wrappers, such as splits."""
+    """An archive's lone top folder is skipped as a wrapper, unless it has one of these names, such as a split's."""
     keeps_innermost: bool = False
-    """Whether a folder of nothing but files is no wrapper either, as its name may be their class."""
+    """Whether a folder that holds only files is never skipped as a wrapper, as its name may be their class."""
     encoding: str | None = None
-    """That of the members' names, in an archive whose names aren't UTF-8."""
+    """The encoding of member names, for an archive whose names aren't UTF-8."""
 
 
 @dataclass
 class _Opened:
-    """What one process knows of archives."""
+    """One process's cache of archive listings and backends."""
 
     backends: dict[Backend, ArchiveBackend] = field(default_factory=dict)
     folders: dict[str, Folder | None] = field(default_factory=dict)
     members: dict[str, Members] = field(default_factory=dict)
-    """Those of the archive that `ArchiveStorage.member` looked into last, and of the archives around it."""
+    """The member lists of the archive that `ArchiveStorage.member` used last, and of the archives that contain it."""
     inflation: Inflation = field(default_factory=Inflation)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -59,12 +59,12 @@ class ArchiveStorage(StorageView):
         self._opened = opened or PerProcess(_Opened)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A task needs no `opening`, because the URLs that the driver listed say where their members lie."""
+        """`opening` isn't pickled: tasks get `MemberUrl`s from the driver, which already carry their offsets."""
         return type(self), (self.inner,)
 
     @classmethod
     def over(cls, storage: Storage, opening: Opening) -> "ArchiveStorage":
-        """The same stores, as a source sees them while it lists its inputs. Listings are shared where they agree."""
+        """A view of `storage` with the given `opening`. It shares cached listings if both views would list alike."""
         if (other := _archive_view(storage)) is None:
             return cls(storage, opening)
         agree = not (opening.found or other.opening.found) and opening.encoding == other.opening.encoding
@@ -118,7 +118,7 @@ class ArchiveStorage(StorageView):
             if self.opening.found and self._opens(file):
                 if (parent := urls.parent(file.url)) not in checked:
                     checked.add(parent)
-                    self.children(parent)  # refuses an archive that lies there unpacked too
+                    self.children(parent)  # raises if an archive and its unpacked folder are both there
                 yield from self.walk(_as_folder(file).url)
             else:
                 yield file
@@ -135,7 +135,7 @@ class ArchiveStorage(StorageView):
                 with self.open(url) as stream:
                     opened.members[url] = list_members(self.stat(url), stream, opened.inflation)
             members = opened.members[url]
-        path = path if path in members else path.replace("\\", "/")  # as a zip from Windows is listed
+        path = path if path in members else path.replace("\\", "/")  # listing turns a zip's backslashes into slashes
         if path in members:
             return MemberUrl(urls.join(url, path), members[path])
         for inner in (path[:end] for end, character in enumerate(path) if character == "/"):
@@ -223,7 +223,7 @@ class ArchiveStorage(StorageView):
 
 
 def opens_found(storage: Storage) -> bool:
-    """Whether the archives that lie in folders are folders to it, as a source's `archives` option asks."""
+    """Whether this storage treats archives found inside folders as folders, as a source's `archives` option asks."""
     return (view := _archive_view(storage)) is not None and view.opening.found
 
 
@@ -239,7 +239,7 @@ def _as_folder(archive: FileInfo) -> FileInfo:
 
 
 def _folders_above(url: str) -> Iterator[str]:
-    """From its own folder up to the store's top."""
+    """The URLs of the folders above `url`, from its parent up to the store's root."""
     while url != "/" and url.partition("?")[0].count("/") > (0 if url.startswith("/") else 2):
         url = urls.parent(url)
         yield url

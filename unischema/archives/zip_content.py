@@ -1,4 +1,4 @@
-"""The content of one zip member. `zipfile` reads the whole directory first, which no task can afford."""
+"""Reading one zip member by its offset. `zipfile` would first read the whole directory, too slow for every task."""
 
 import bz2
 import lzma
@@ -34,7 +34,7 @@ def chunks(location: Location, read: ReadRange) -> Iterator[bytes]:
     size = crc = 0
     for chunk in _inflated(stored, location) if location.method else stored:
         size, crc = size + len(chunk), isal_zlib.crc32(chunk, crc)
-        # Checked before the last chunk is handed over, as a caller who has all bytes asks for no more.
+        # Check before yielding the last chunk, because a caller that has every byte won't resume this generator.
         if size > location.size or (size == location.size and crc != location.crc):
             raise _damaged("it fails its checksum")
         yield chunk
@@ -43,7 +43,7 @@ def chunks(location: Location, read: ReadRange) -> Iterator[bytes]:
 
 
 def _stored_chunks(location: Location, read: ReadRange) -> Iterator[bytes]:
-    """A small member takes one request."""
+    """The member's bytes as stored. The header and the first chunk share a request, so a small member needs one."""
     first = read(location.offset, location.offset + _USUAL_HEADER_BYTES + min(location.stored_size, _CHUNK_BYTES))
     start = content_offset(location, first[: _HEADER.size])
     end = start + location.stored_size
@@ -56,10 +56,10 @@ def _stored_chunks(location: Location, read: ReadRange) -> Iterator[bytes]:
 
 def _inflated(stored: Iterator[bytes], location: Location) -> Iterator[bytes]:
     decoder = _decoder(location.method)
-    most = min(location.size + 1, _CHUNK_BYTES)  # ISA-L allocates all that it may return
+    most = min(location.size + 1, _CHUNK_BYTES)  # ISA-L allocates the whole maximum output size
     for number, chunk in enumerate(stored):
         if location.method == zipfile.ZIP_LZMA and not number:
-            chunk = chunk[4:9] + b"\xff" * 8 + chunk[9:]  # zip's header, as that of an .lzma file of unknown size
+            chunk = chunk[4:9] + b"\xff" * 8 + chunk[9:]  # rewrite zip's LZMA header as .lzma's, size unknown
         while not decoder.eof:
             try:
                 plain = decoder.decompress(chunk, most)
