@@ -58,7 +58,7 @@ class Terminated(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """So that a command ends its workers and stores its result. A second SIGTERM kills it."""
+    """Turn SIGTERM into `Terminated`, so that a command stops its workers and stores its result. A second one kills."""
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
@@ -76,7 +76,7 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
 
 
 class _StderrHandler(logging.Handler):
-    """Looks stderr up at each line, as a progress bar stands in for it while it is shown."""
+    """Looks up `sys.stderr` for each line, because a progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(

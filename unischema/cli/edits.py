@@ -39,11 +39,11 @@ def _shared_options(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Only its signature is used."""
+    """Declares the options that all edit commands share. Only its signature is used."""
 
 
 def _edit_command(edit: Callable[..., Edited]) -> Callable[..., None]:
-    """Gives a function, whose last parameter is `**options`, the options of all edits; and prints its result."""
+    """Make a command of an edit function: replace its `**options` with the shared options, and print its result."""
 
     @functools.wraps(edit)
     def command(as_json: bool, **arguments: Any) -> None:

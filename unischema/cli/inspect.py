@@ -119,7 +119,7 @@ def head(
         return
     classes = [opened.classes.get(name, {}) for name in names]
     lines = [names, *(list(itertools.starmap(_brief, zip(row, classes, strict=True))) for row in found)]
-    if "__source__" in (fields or ()) and "__source__" not in names:  # it is copied into commands, so it stays whole
+    if "__source__" in (fields or ()) and "__source__" not in names:  # the URL isn't shortened: users paste it
         lines[1:] = [[*line[:-1], row[-1]] for line, row in zip(lines[1:], found, strict=True)]
     if picked is not None:
         lines = [[number, *line] for number, line in zip(["row", *numbers], lines, strict=True)]

@@ -7,7 +7,7 @@ from importlib import import_module
 from unischema._version import __version__
 from unischema.errors import as_message
 
-# A command's name, and the module of unischema.cli whose function of that name it is.
+# Maps each command to the module of unischema.cli that defines the function of the same name.
 _COMMANDS = {
     "materialize": "jobs",
     "init": "init",
@@ -32,7 +32,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if arguments[:1] == ["tar"]:  # these run in pipes, where start-up time counts
+    if arguments[:1] == ["tar"]:  # skip importing typer: tar commands run in pipes and must start fast
         from unischema.cli import tar
 
         return tar.main(arguments[1:])
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     from unischema.cli.console import new_app, run_app
 
-    if arguments and arguments[0] not in _COMMANDS:  # the error will quote it
+    if arguments and arguments[0] not in _COMMANDS:  # typer quotes an unknown command in its error
         arguments[0] = as_message(arguments[0])
     app = new_app("Turn MNIST files, tar shards and image folders into Parquet datasets, and look after them.")
     app.callback()(lambda: None)

@@ -46,7 +46,7 @@ def _script_and_arguments(submission: Submission, checkout: Path) -> list[str]:
 def _spark_environment(checkout: Path) -> dict[str, str]:
     environment = dict(os.environ)
     if home := environment.get("SPARK_HOME"):
-        # A cluster's own Spark, with its own settings. The driver's pyspark has to be that one's.
+        # SPARK_HOME names the cluster's own Spark, and the driver must use the pyspark that comes with it.
         libraries = [Path(home, "python"), *Path(home, "python", "lib").glob("py4j-*.zip")]
         _extend_path(environment, [str(path) for path in libraries if Path(home, "python", "pyspark").is_dir()])
     if not (home and Path(home, "conf", "spark-defaults.conf").exists()):

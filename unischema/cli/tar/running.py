@@ -105,14 +105,14 @@ def _run(command: Command, program: str, argv: Sequence[str]) -> int:
 
 
 def _drop_stdout() -> None:
-    """Python flushes stdout as it exits, and would complain."""
+    """Point stdout at /dev/null, or Python would report an error when it flushes stdout at exit."""
     with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 @contextlib.contextmanager
 def _cleaning_up_on_sigterm() -> Iterator[None]:
-    """Schedulers stop a step with SIGTERM. As an exception, it removes temporary and unfinished files."""
+    """Turn SIGTERM, which schedulers send, into SystemExit, so that temporary and unfinished files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
