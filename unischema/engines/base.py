@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 Batches = Iterable[pa.RecordBatch]
 Report = Callable[[int], None]
-"""Is told how many tasks are done."""
+"""A callback that receives the number of finished tasks."""
 PartitionCall = Callable[[int, Any], Any]
 """Runs on an executor. Given a partition's number and content, it returns the task's result or its error."""
 
@@ -24,7 +24,7 @@ class Engine(Protocol):
 
     @property
     def spark(self) -> "SparkFrames":
-        """What only Spark can do; a UsageError under the local engine."""
+        """The operations that need Spark. The local engine raises a UsageError."""
 
 
 class SparkFrames(Protocol):
@@ -40,14 +40,14 @@ class SparkFrames(Protocol):
 
 
 class SparkRunner(Protocol):
-    """What differs between classic Spark and Spark Connect. The first error that a call returns is raised."""
+    """The calls that differ between classic Spark and Spark Connect. If a task returns an error, it is raised."""
 
     is_local: bool
     """Whether the executors can import whatever the driver can."""
 
     @property
     def probe_count(self) -> int:
-        """How many tasks it takes to try the executors out."""
+        """The number of tasks to run when checking the executors."""
 
     def conf(self) -> dict[str, str]: ...
 
@@ -55,7 +55,7 @@ class SparkRunner(Protocol):
         """Put a zip of modules on the executors' path, unless one of that name is there."""
 
     def probe(self, function: Callable[[], Any]) -> list[Any]:
-        """The results of a function on some executors, which needn't be able to import this package."""
+        """Run a function on several executors and return its results. It works even if they can't import unischema."""
 
     def map(self, call: PartitionCall, items: Sequence[bytes], label: str, report: Report) -> list[Any]: ...
 

@@ -19,7 +19,7 @@ def pack(value: Any) -> bytes:
             f"The job can't be sent to its workers ({error}). Let the transform open files, locks and "
             "connections itself, and not hold them."
         ) from None
-    # A list of files shrinks tenfold. What is much larger is rows, for which compressing takes longer than sending.
+    # Lists of files compress tenfold. Large payloads are rows, which take longer to compress than to send.
     return zlib.compress(data, 1 if len(data) < 4 << 20 else 0)
 
 

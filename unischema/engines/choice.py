@@ -39,7 +39,7 @@ class EngineOptions:
 def open_engine(
     options: EngineOptions, places: Sequence[str], storage_options: Mapping[str, Any], runs_user_code: bool = True
 ) -> Iterator[tuple[Engine, Storage]]:
-    """`places` are the job's URLs, the output first."""
+    """Yield the engine, and the storage to use with it. `places` are the job's URLs, with the output first."""
     check_outlasts_driver(places[0])
     if options.name == "local":
         with contextlib.closing(LocalEngine(options.workers, options.progress, isolated=runs_user_code)) as local:

@@ -20,14 +20,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _NO_ITEM = object()
-"""A call with this only loads the task's code."""
+"""Passed in place of an item to make a worker load the task's code without running it."""
 
 
 class LocalEngine:
     def __init__(self, workers: int | None, progress: Progress, *, isolated: bool = True) -> None:
-        """Unless tasks are `isolated`, this process is one of the workers, so a short job waits for none to start.
+        """Unless `isolated` is set, this process also runs tasks, so a short job needn't wait for workers to start.
 
-        The user's own code is isolated, so that its crash can be reported.
+        Jobs that run the user's own code set it, so that a crash in that code can be reported.
         """
         self._size = workers or usable_cores()
         self._progress, self._isolated = progress, isolated
@@ -66,7 +66,7 @@ class LocalEngine:
                     changed.notify()
 
         def feed_a_child() -> None:
-            if works_too:  # a child takes no task until it is ready, as this process may finish them all first
+            if works_too:  # wait until the child is ready, as this process may finish all the tasks first
                 _result_or_error(pool, packed, _NO_ITEM)
             work_through(functools.partial(_result_or_error, pool, packed))
 
@@ -84,13 +84,13 @@ class LocalEngine:
             self._pool = _new_pool()
             for feeder in feeders:
                 feeder.join()
-            pool.end_idle(0)  # a call may have returned its worker during the kill
+            pool.end_idle(0)  # a worker may have become idle while the pool was being killed
             raise
         self._feeders += feeders
         return [results[number] for number in range(len(items))]
 
     def close(self) -> None:
-        self._pool.kill_busy()  # those that are still starting
+        self._pool.kill_busy()  # the only busy workers are those that are still starting
         for feeder in self._feeders:
             feeder.join()
         self._pool.end_idle()

@@ -15,20 +15,20 @@ from unischema.threads import start_daemon
 log = logging.getLogger(__name__)
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Given a label and a number of tasks, a context whose value is told how many are done."""
+"""Takes a label and a number of tasks, and returns a context that yields a callback for the finished count."""
 
 SECONDS_BETWEEN_LINES = 10.0
 
 
 class Status(NamedTuple):
     share: float
-    """Of the whole work, from 0 to 1."""
+    """The fraction of the whole work that is done, from 0 to 1."""
     amount: str = ""
     """What is done so far, such as "1,200 rows"."""
 
 
 Gauge = Callable[[int], Status]
-"""Looks at the running tasks. It is told how many have finished."""
+"""Measures the progress of the running tasks, given the number of finished ones."""
 
 _gauge: ContextVar[Gauge | None] = ContextVar("gauge", default=None)
 
@@ -55,7 +55,7 @@ def shown_every(seconds: float, total: int, show: Callable[[float, str], None]) 
 
     def keep_showing() -> None:
         while not ended.wait(seconds):
-            with contextlib.suppress(UnischemaError):  # the tasks report a failing store
+            with contextlib.suppress(UnischemaError):  # if the store fails, the tasks will report it
                 share, amount = gauge(finished)
                 left = share and f"{share:.0%}, about {_duration((time.monotonic() - started) * (1 / share - 1))} left"
                 show(share, ", ".join(filter(None, (f"{finished} of {total} tasks done", amount, left or ""))))

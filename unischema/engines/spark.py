@@ -1,4 +1,4 @@
-"""The Spark engine. Spark only schedules: references go out, and receipts come back."""
+"""The Spark engine. Spark only schedules tasks: file references go to the executors, and summaries come back."""
 
 import atexit
 import contextlib
@@ -47,7 +47,8 @@ class SparkEngine:
         if self._session is None:
             log.info("Starting Spark")
             self._session, is_ours = start_session()
-            if is_ours and not submission.is_yarn_driver():  # there, a later job couldn't start another
+            # A YARN driver can start Spark only once, so its session is left running for later jobs.
+            if is_ours and not submission.is_yarn_driver():
                 self._cleanup.callback(stop_session, self._session)
         return self._session
 
@@ -69,7 +70,7 @@ class SparkEngine:
 
     def session_for(self, frame: Any) -> Any:
         if frame is not None and is_connect(frame) and frame.sparkSession is not self._session:
-            self._session, self._prepared = frame.sparkSession, False  # shipped code belongs to one session
+            self._session, self._prepared = frame.sparkSession, False  # a new session needs our code shipped again
         self._ready()
         return self._session
 

@@ -64,8 +64,8 @@ class ClassicRunner:
 
     @contextlib.contextmanager
     def _job(self, call: PartitionCall, label: str, report: Report) -> Iterator[Callable[[Any], Any]]:
-        """Gives the function that Spark is to call once in each partition, and watches the job that the block runs."""
-        # By finished partition, its error or None. These arrive early enough to cancel the other tasks.
+        """Yield the function for Spark to call on each partition, and monitor the Spark job that the block runs."""
+        # Each finished partition's error, or None. The accumulator delivers these in time to cancel other tasks.
         outcomes = self._context.accumulator({}, _merging_dicts())
         try:
             with _watched(self._context, label, outcomes, report):

@@ -38,7 +38,7 @@ class ConnectRunner:
         self._session = session
 
     def conf(self) -> dict[str, str]:
-        """The server leaves out keys and tokens, even those that this client set, so our own options fill the gaps."""
+        """The session's settings. The server omits keys and tokens, so those come from this process's own options."""
         settings = submission.settings_of(submission.own_options(), os.environ)
         with contextlib.suppress(Exception):  # a shared cluster may hide all its settings
             settings |= self._session.conf.getAll
@@ -102,7 +102,7 @@ class ConnectRunner:
         session, thread = self._session, threading.current_thread()
 
         def on_progress(stages: Any, **_: Any) -> None:
-            if stages and threading.current_thread() is thread:  # a handler hears of all the session's queries
+            if stages and threading.current_thread() is thread:  # handlers get every query's progress
                 report(max(stages, key=lambda stage: stage.stage_id).num_completed_tasks)
 
         with contextlib.ExitStack() as undo:
@@ -149,7 +149,7 @@ def _partition_runner(call: PartitionCall, mark: str) -> Callable[[Batches], Ite
         from unischema.errors import UnischemaError
 
         if isinstance(result, UnischemaError):
-            # Only a failed task makes Spark try again and then stop the others, and only text comes back from one.
+            # Raise, so that Spark retries and then stops the job. A failed task returns only text, so encode the error.
             raise RuntimeError(f"{mark}[{base64.b64encode(pack(result)).decode()}]\n{result}")
         yield pa.RecordBatch.from_pydict({"number": [number], "result": [pickle.dumps(result)]})
 

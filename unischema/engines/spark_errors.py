@@ -21,7 +21,7 @@ def java_cause(error: Exception) -> str:
 
 
 def _check_python(text: str) -> None:
-    """Name a wrong Python on the executors. Spark notices that before any code of ours can run there."""
+    """Raise a clear error if Spark's message says that the executors' Python is missing or of another version."""
     if other := re.search(r"Python in worker has different version:? \(?(\d+)[., ]+(\d+)", text):
         fault = f"is {other[1]}.{other[2]}"
     elif absent := re.search(r'Cannot run program "([^"]*python[^"]*)"', text):
@@ -36,7 +36,7 @@ def _check_python(text: str) -> None:
 
 @contextlib.contextmanager
 def task_errors() -> Iterator[None]:
-    """For a block in which Spark only runs our tasks."""
+    """Turn Spark's errors into a WorkerError, for a block in which Spark runs only our tasks."""
     try:
         yield
     except UnischemaError:
@@ -51,7 +51,7 @@ def task_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def frame_errors() -> Iterator[None]:
-    """For a block in which Spark loads a DataFrame, so that the fault may lie in its options or its data."""
+    """Turn Spark's errors into ours, for a block that loads a DataFrame: its options or its data may be at fault."""
     try:
         yield
     except UnischemaError:

@@ -65,7 +65,7 @@ def check_packages(runner: SparkRunner, places: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def access_check(storage: Storage, places: Sequence[str]) -> Iterator[Callable[[Any], None]]:
-    """A task that fails unless it sees what the driver sees, and can write in the output. It touches nothing else."""
+    """Yield a task that checks that an executor sees the driver's files and can write a probe file in the output."""
     output, *sources = places
     literal = [url for url in sources[:8] if not set(url) & set("*?[{") and not urls.is_http(url)]
     seen = {url: url for url in literal if storage.exists(url)}

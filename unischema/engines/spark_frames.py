@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import reprlib
 import shutil
 import sys
 import tempfile
@@ -28,9 +29,9 @@ _checked_places: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDicti
 
 
 def frame_of(session: Any, read: Callable[[int], Iterator[pa.RecordBatch]], count: int, schema: Any, place: str) -> Any:
-    """A frame of `count` partitions, each of which is what `read` yields for its number. They read at `place`."""
+    """A DataFrame whose partition n, of `count`, is what `read(n)` yields. `place` is the URL that `read` reads."""
     if not hasattr(session, "createDataFrame"):
-        raise UsageError(f"to_spark takes a SparkSession, not {session!r}.")
+        raise UsageError(f"to_spark takes a SparkSession, not {reprlib.repr(session)}.")
     require("pandas", "spark", "to_spark()")
     runner: SparkRunner = ConnectRunner(session) if is_connect(session) else ClassicRunner(session.sparkContext)
     if not runner.is_local and place not in _checked_places.setdefault(session, set()):
@@ -41,7 +42,7 @@ def frame_of(session: Any, read: Callable[[int], Iterator[pa.RecordBatch]], coun
 
 
 def _prepare_executors(runner: SparkRunner, place: str) -> None:
-    """Unlike for a job, nothing is written: whoever queries a dataset may be allowed only to read it."""
+    """Ship code and check the executors. Unlike a job's check, this writes nothing, as access may be read-only."""
     folder = Path(tempfile.mkdtemp(prefix="unischema-"))
     # Spark serves the archives from this folder for as long as the session lives.
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -24,7 +24,7 @@ def launch_jvm() -> None:
 
 @contextlib.contextmanager
 def few_retries(session: Any) -> Iterator[None]:
-    """For the first request to Spark Connect, whose client would try a mistyped address for ten minutes."""
+    """Limit Spark Connect's retries in this block. By default it retries a mistyped address for ten minutes."""
     from pyspark.sql.connect.client.retries import DefaultPolicy
 
     before = session.client.get_retry_policies()

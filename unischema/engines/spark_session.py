@@ -147,7 +147,7 @@ def _connect(address: str) -> Any:
 
 @contextlib.contextmanager
 def _filtered_output(jvm_lines: deque[str]) -> Iterator[None]:
-    """A JVM that starts in this block keeps writing to a pipe, whose useful lines go on to stderr."""
+    """Send the output of a JVM that starts in this block through a pipe, and forward its useful lines to stderr."""
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()

@@ -32,7 +32,7 @@ _OPTIONS = {
     *("--total-executor-cores", "--num-executors", "--principal", "--keytab", "--queue"),
 }
 CLIENT_OPTIONS = {*_SETTING_OF, "--conf", "-c", "--properties-file"} - {"--master", "--deploy-mode"}
-"""Those that mean something to a client of Spark Connect."""
+"""The options that apply to a Spark Connect client."""
 
 
 def split_options(arguments: Iterable[str]) -> tuple[list[SparkOption], list[str]]:
@@ -71,7 +71,7 @@ def settings_of(options: Sequence[SparkOption], environment: Mapping[str, str]) 
     if folder and (not files or values("--load-spark-defaults")):
         files.insert(0, os.path.join(folder, "spark-defaults.conf"))
     for file in (*files, *values("--extra-properties-file")):
-        with contextlib.suppress(OSError):  # Spark will name it
+        with contextlib.suppress(OSError):  # spark-submit will report an unreadable file
             settings |= _properties(Path(file).read_text(errors="replace"))
     settings |= dict(text.partition("=")[::2] for text in values("--conf", "-c"))
     return settings | {_SETTING_OF[option[0]]: option[1] for option in options if option[0] in _SETTING_OF}
@@ -92,7 +92,7 @@ def is_yarn_driver() -> bool:
 
 
 def check_outlasts_driver(url: str) -> None:
-    """Refuse a place in the driver's container, which is where a relative path leads under YARN."""
+    """Refuse a path inside the YARN driver's container, which is deleted. Relative paths resolve to there."""
     if is_yarn_driver() and url.startswith("/"):
         folders = [os.getcwd(), *filter(None, os.environ.get("LOCAL_DIRS", "").split(","))]
         if any(Path(url).is_relative_to(folder) for folder in folders):
@@ -100,7 +100,7 @@ def check_outlasts_driver(url: str) -> None:
 
 
 def check_shared(what: str, url: str) -> None:
-    """Refuse a place that a driver in cluster deploy mode would take for one of its own."""
+    """Refuse a relative path or a memory URL, which in cluster deploy mode would be local to the driver."""
     scheme = urls.scheme(urls.normalize(url))
     if scheme == "memory" or (scheme == "file" and not url.lower().startswith(("/", "file:/"))):
         raise UsageError(

@@ -100,7 +100,7 @@ def _parsed(path: CodeFile) -> ast.Module | None:
     try:
         tree: ast.Module = parse_python(path.read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return None  # the task that imports it will say so
+        return None  # the task that imports the module will report the error
     return tree
 
 
@@ -114,7 +114,7 @@ def _imports_in(tree: ast.Module) -> Iterator[str]:
 
 
 def _files_along(name: str, package: str) -> Iterator[tuple[str, CodeFile]]:
-    """The user's modules among a dotted name and its parents."""
+    """The user's modules among a dotted name and its parent packages, each with its file."""
     with contextlib.suppress(ImportError, ValueError):
         module, *below = importlib.util.resolve_name(name, package).split(".")
         if (spec := importlib.util.find_spec(module)) is None:
@@ -128,7 +128,7 @@ def _files_along(name: str, package: str) -> Iterator[tuple[str, CodeFile]]:
 
 
 def users_files() -> dict[str, CodeFile]:
-    """The user's modules that are loaded or that those may yet import, by their paths within an archive."""
+    """The user's loaded modules and the ones that they may import later, keyed by their paths in the archive."""
     loaded = {name: path for name in list(sys.modules) if not name.startswith("__") and (path := _users_file(name))}
     script = (main := _users_file("__main__")) and _parsed(main)
     names = [*loaded, *(_imports_in(script) if script else ())]
@@ -137,7 +137,7 @@ def users_files() -> dict[str, CodeFile]:
         stem = name.replace(".", "/")
         files[f"{stem}/__init__.py" if path.name == "__init__.py" else f"{stem}.py"] = path
         if isinstance(path, Zipped) and path.member == f"{name}/__init__.py":
-            # Whole, since this copy of the package will hide the zip's own from the executors.
+            # Copy the whole package, because on the executors this copy will shadow the original zip.
             inside = (member for member in _members(path.archive) if member.startswith(f"{name}/"))
             files |= {member: Zipped(path.archive, member) for member in inside}
     files.pop("__main__.py", None)
@@ -161,7 +161,7 @@ def write_archive(files: dict[str, CodeFile], folder: Path) -> Path:
     """A zip for Spark's `--py-files`, named after its content."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name in _folders(files):  # namespace packages are found only through these entries
+        for name in _folders(files):  # zipimport finds namespace packages only through folder entries
             archive.writestr(zipfile.ZipInfo(name), b"")
         for name, path in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
