@@ -14,7 +14,7 @@ from unischema.schema import Unischema, UnischemaField
 from unischema.schema.codecs.lists import ListCodec
 from unischema.schema.codecs.scalar import ScalarCodec
 
-# "007" stays text.
+# Partition values that count as integers. Leading zeros don't match, so "007" stays text.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _PLAIN_TYPES = {
     "halffloat": "float16",
@@ -29,7 +29,7 @@ _PLAIN_TYPES = {
 def infer_schema(
     name: str, stored: Mapping[str, pa.Schema], partitions: Sequence[Mapping[str, str | None]] = ()
 ) -> tuple[Unischema, dict[str, str]]:
-    """One schema for files, given by name, and the types of the columns that no field can stand for.
+    """Infer one schema from `stored`, each file's Arrow schema. Also returns the types of unsupported columns.
 
     Structs and maps become fields as `flatten` names them. A column that some files lack is nullable.
     """

@@ -52,7 +52,7 @@ def files_in_folder(storage: Storage, folder: str) -> list[FileInfo]:
                 datasets.add("/".join(above))
             elif not _is_hidden(name) and not name.lower().endswith(_NEVER_DATA) and not is_unfinished(name):
                 visible.append(file)
-    if datasets:  # reading train and test as one is never what was meant
+    if datasets:  # reading several datasets, such as train and test, as one is surely a mistake
         choices = " or ".join(urls.redact(urls.join(folder, path)) for path in sorted(datasets)[:10])
         raise NotFoundError(f"{urls.redact(folder)} isn't a dataset, but holds some. Did you mean {choices}?")
     return sorted((file for file in visible if _is_data(storage, file)), key=lambda file: file.url)

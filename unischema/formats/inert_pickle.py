@@ -32,7 +32,7 @@ class Name:
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    """Stands for what calling `path` would return, with what the pickle then puts in it."""
+    """Stands for the object that calling `path` would return, with the state and items that the pickle gives it."""
 
     path: str
     arguments: tuple[Any, ...]
@@ -41,7 +41,7 @@ class Instance:
 
 
 def load(data: bytes, allows: Callable[[str], bool]) -> Any:
-    """Plain values, Names and Instances; a set comes as a list. A ValueError if the pickle is damaged."""
+    """Parse a pickle into plain values, `Name`s and `Instance`s. Sets become lists. Raises ValueError if damaged."""
     stream, machine = io.BytesIO(data), _Machine(allows)
     argument: Any
     try:

@@ -28,7 +28,7 @@ _FOOTER_GUESS = 1 << 14
 
 
 class ParquetFiles(Table):
-    """Opening reads every footer. A `schema` that isn't given comes from them and `key=value` folders."""
+    """Plain Parquet files. Opening reads every footer, from which and `key=value` folders a schema is inferred."""
 
     def __init__(self, url: str, storage: Storage, files: Sequence[FileInfo], schema: Unischema | None = None) -> None:
         self.storage = storage
@@ -46,7 +46,7 @@ class ParquetFiles(Table):
                 distinct[urls.redact(file.url)] = stored
         if schema is None:
             schema, self.unreadable = infer_schema(urls.basename(url), distinct, self.partitions)
-        # Only relative names count, so that a copy of the folder is the same table.
+        # The fingerprint uses only relative names, so that a copy of the folder counts as the same table.
         contents = [
             (urls.basename(path), self.partitions[number], files[number].size, self._footer_checksums[number])
             for number, path in enumerate(paths)
@@ -63,7 +63,7 @@ class ParquetFiles(Table):
                 [self.schema.fields[name] for name in names],
                 self.partitions[file],
             )
-        finally:  # there are no checksums to tell that these bytes belong to that footer
+        finally:  # plain Parquet has no checksums, so check that the file wasn't replaced since its footer was read
             check_unchanged(info, self.storage.stat(info.url))
 
     def statistics(self, names: Sequence[str]) -> Iterator[Mapping[str, Statistics]]:
@@ -118,7 +118,7 @@ class ParquetFiles(Table):
 
 
 def _dataset_parts(storage: Storage, files: set[str]) -> dict[str, Part]:
-    """By URL, the files that are parts of a dataset. They are read as plain files, but with its checksums."""
+    """The files that are parts of a unischema dataset, keyed by URL, so that reading can verify their checksums."""
     parts: dict[str, Part] = {}
     for url in {urls.parent(file) for file in files if PART_NAME.fullmatch(urls.basename(file))}:
         folder = DatasetFolder(url, storage)

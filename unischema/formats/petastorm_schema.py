@@ -93,7 +93,7 @@ _INDEX_NAMES = ALLOWED_NAMES | {*_INDEXERS, "collections.defaultdict", "builtins
 
 
 def stored_indexes(storage: Storage, folder: str) -> dict[str, tuple[str, bool]]:
-    """Of each row group index that Petastorm built: its field, and whether it only tells nulls from values."""
+    """For each row group index that Petastorm built: its field, and whether it is a not-null index."""
     url = urls.join(folder, COMMON_METADATA)
     if not storage.exists(url):
         return {}
@@ -125,7 +125,7 @@ def schema_from_metadata(content: bytes) -> Unischema | None:
             return None
         if JSON_KEY in entries:
             ours = Unischema.from_json(json.loads(entries[JSON_KEY]))
-            if pickle_schema(ours) == entries[PICKLE_KEY]:  # else Petastorm has replaced the schema since
+            if pickle_schema(ours) == entries[PICKLE_KEY]:  # they differ if Petastorm has since rewritten the schema
                 return ours
         return _schema(inert_pickle.load(entries[PICKLE_KEY], _is_allowed), footer.schema.to_arrow_schema())
     except inert_pickle.RefusedNameError as refusal:
@@ -193,7 +193,7 @@ def _as_stored(name: str, nullable: bool, column: UnischemaField | None) -> Unis
 def _native_field(
     name: str, type_name: str | None, shape: Shape, codec: Any, nullable: bool, column: UnischemaField | None
 ) -> UnischemaField:
-    """Petastorm calls the dtype on such a cell, whatever shape was declared, so the column decides the shape."""
+    """A field with a scalar codec or none. Petastorm ignores its declared shape, so the column decides the shape."""
     if type_name is None:
         return _as_stored(name, nullable, column or UnischemaField(name, "str"))
     rank = len(column.shape) if column else 0
@@ -226,7 +226,7 @@ def _codec(pickled: Any, column: UnischemaField | None) -> Codec:
         case "CompressedNdarrayCodec", _:
             return CompressedNdarrayCodec()
         case "CompressedImageCodec", Instance(state={"_image_codec": str(suffix)} as state):
-            # Decoding goes by a cell's content, so OpenCV's other formats need no name of their own.
+            # Decoding detects the format from the bytes, so OpenCV's other formats can all be declared as PNG.
             if suffix.lower().lstrip(".") in ("jpg", "jpeg", "jpe"):
                 return CompressedImageCodec("jpeg", min(max(int(state.get("_quality", 80)), 1), 100))
             return CompressedImageCodec("png")
@@ -251,7 +251,7 @@ def _type_name(pickled: Any) -> str | None:
 
 
 def _shape(pickled: Any) -> Shape:
-    # To Petastorm a size of 0 varies, like None.
+    # Petastorm treats a size of 0 as variable, like None.
     return tuple(_plain(size) or None for size in pickled or ())
 
 

@@ -34,7 +34,7 @@ class _Jvm:
         command = sdk.java_command(places, source, classes)
         self.places = places
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # Unbuffered, so that a forked child holds no half of a request. Ctrl-C is for Python to handle.
+        # Unbuffered, so a forked child inherits no partial request. In its own session, so Ctrl-C reaches only Python.
         self._process = subprocess.Popen(
             command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True
         )
@@ -43,7 +43,7 @@ class _Jvm:
 
     def wait_until_ready(self) -> None:
         if b"ready\n" not in iter(self._answers.readline, b""):
-            raise sdk.incomplete_sdk(self._said(0).partition("\n")[0])
+            raise sdk.incomplete_sdk(self._stderr_text(0).partition("\n")[0])
 
     def ask(
         self, read_range: Callable[[int, int], bytes], size: int, blocklet: int, names: Sequence[str]
@@ -55,7 +55,7 @@ class _Jvm:
             values = []
             while True:
                 tag, length = _FRAME.unpack(self._receive(_FRAME.size))
-                if tag not in b"FVE.":  # the report of a crash
+                if tag not in b"FVE.":  # not a frame: the JVM is printing a crash report
                     raise EOFError
                 content = self._receive(length)
                 if tag == b"F":
@@ -69,7 +69,7 @@ class _Jvm:
         except (EOFError, BrokenPipeError):
             raise WorkerError(
                 "The JVM that reads CarbonData died. It may have run out of memory, or met a damaged file; "
-                f"try again. {self._said(-500)}"
+                f"try again. {self._stderr_text(-500)}"
             ) from None
 
     def _send_sized(self, content: bytes) -> None:
@@ -90,7 +90,7 @@ class _Jvm:
             rest = rest[count:]
         return content
 
-    def _said(self, start: int) -> str:
+    def _stderr_text(self, start: int) -> str:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()
         return "\n".join(line for line in lines if not line.startswith("Picked up"))[start:].strip()
@@ -136,7 +136,7 @@ def ask(
     blocklet: int,
     names: Sequence[str] = (),
 ) -> list[bytearray]:
-    """One request about one file, to this process's JVM, which starts at the first."""
+    """Send one request about one file to this process's JVM, which is started on first use."""
     global _running
     with _lock:
         try:

@@ -45,7 +45,7 @@ def default_folder() -> Path:
 
 @dataclass(frozen=True)
 class Places:
-    """Where the jars and the JDK are said to be. It travels to workers, whose environment may be another."""
+    """The configured paths of the jars and the JDK. They are sent to workers, whose environment may differ."""
 
     jars: str | None = None
     java_home: str | None = None
@@ -56,7 +56,7 @@ class Places:
         return cls(*(os.path.abspath(os.path.expanduser(path)) if path else None for path in said))
 
     def here(self) -> Places:
-        """What this machine lacks gives way to its own settings."""
+        """These paths, with any that don't exist on this machine replaced by its own environment's."""
         own = Places.from_environment()
         return Places(
             self.jars if self.jars and os.path.exists(self.jars) else own.jars,
@@ -141,6 +141,6 @@ def fetch(folder: Path) -> Path:
                 raise StorageError(f"Maven couldn't fetch the SDK ({said}). Check its settings, then try again.")
             Path(work, "jars").replace(folder)
     except OSError as error:
-        if not (folder / f"carbondata-sdk-{SDK_VERSION}.jar").exists():  # else another run was faster
+        if not (folder / f"carbondata-sdk-{SDK_VERSION}.jar").exists():  # unless a concurrent run fetched it
             raise StorageError(f"Can't write {folder} ({error}). Name another folder.") from None
     return folder

@@ -23,7 +23,7 @@ _SEGMENT = re.compile(r"/Fact/Part\d+/Segment_[^/]+$")
 
 
 class CarbonFiles(Table):
-    """Without a `schema`, it is inferred from the files and from `key=value` folders."""
+    """CarbonData files. If no `schema` is given, it is inferred from the files and from `key=value` folders."""
 
     def __init__(self, url: str, storage: Storage, files: Sequence[FileInfo], schema: Unischema | None = None) -> None:
         _refuse_superseded_rows(storage, files)
@@ -44,7 +44,7 @@ class CarbonFiles(Table):
         if schema is None:
             stored = {urls.redact(file.url): each for file, each in zip(files, self._stored, strict=True)}
             schema, self.unreadable = infer_schema(urls.basename(url), stored, self.partitions)
-        # Only relative names count, so that a copy of the folder is the same table.
+        # The fingerprint uses only relative names, so that a copy of the folder counts as the same table.
         contents = [
             (urls.basename(file.url), partition, file.rows, file.bytes)
             for file, partition in zip(described, self.partitions, strict=True)
@@ -89,7 +89,7 @@ class CarbonFiles(Table):
 
 
 def _refuse_superseded_rows(storage: Storage, files: Sequence[FileInfo]) -> None:
-    """Carbon deletes, updates and compacts by writing other files, and leaves the old rows where they are."""
+    """Refuse tables that may hold stale rows: Carbon's deletes, updates and compactions leave the old rows in place."""
     for folder in dict.fromkeys(urls.parent(file.url) for file in files):
         if urls.is_http(folder):  # a web server lists no folders
             continue
