@@ -51,7 +51,7 @@ class ArrowColumn(Column):
 
 
 def table_of(resources: Resources, schema: Any, count: Callable[[int | None], int], read: ReadField) -> FileContents:
-    """One column a field; a struct gives one for each of its own fields, named `outer.inner`."""
+    """One column for each field. A struct gives one column for each of its members, named `outer.inner`."""
     columns: dict[Key, Column] = {}
     for position, field in enumerate(schema):
 
@@ -66,7 +66,7 @@ def table_of(resources: Resources, schema: Any, count: Callable[[int | None], in
 
 
 def table_in_memory(resources: Resources, table: Any) -> FileContents:
-    """A table that is at hand, so that lists which all have one length can be given as a dense axis."""
+    """The columns of an in-memory table. Lists that all have the same length become a fixed-size axis."""
     fields = [_with_fixed_lists(column) for column in table.columns]
     schema = pa.schema([(name, field.type) for name, field in zip(table.column_names, fields, strict=True)])
     return table_of(

@@ -1,6 +1,7 @@
 """How values are handed over: as NumPy arrays or as TensorFlow tensors."""
 
 import dataclasses
+import reprlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -46,7 +47,7 @@ class TensorLibrary:
         return self
 
     def value(self, column: Column, selected: Any, axes: Shape) -> Any:
-        """Hand over what was selected from a column. `axes` is its shape, as `axes_of` gives it."""
+        """Convert a selection from a column to this backend's type. `axes` is its shape, as `axes_of` gives it."""
         if self.name == "numpy":
             return selected if self.null_fill is None else self._filled(column, selected, axes)
         return self.tensor(column, selected, axes)
@@ -118,7 +119,9 @@ class TensorLibrary:
                 return cast
         except (ValueError, TypeError, OverflowError):
             pass
-        raise UsageError(f"null_fill={fill!r} doesn't fit {column.label}, which is {column.dtype}. Pass a dict.")
+        raise UsageError(
+            f"null_fill={reprlib.repr(fill)} doesn't fit {column.label}, which is {column.dtype}. Pass a dict."
+        )
 
 
 def holds_arrays(column: Column, axes: Shape) -> bool:

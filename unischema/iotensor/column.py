@@ -22,8 +22,8 @@ _ASSUMED_LENGTH = 256
 class Column:
     """Rows of one type. A subclass gives `count_up_to` and `read`; both may be called from any thread.
 
-    `read` gives nulls as a masked array or, among objects, as None. Text, bytes and decimals are objects. If
-    `item_shape` holds None, it gives one object a row: an array, which is itself one of arrays if `nested`.
+    `read` returns nulls as a masked array or, in an object array, as None. Text, bytes and decimals are objects. If
+    `item_shape` holds None, each row is one object: an array or, if `nested`, an array of arrays.
     """
 
     def __init__(self, label: str, dtype: Any, item_shape: Shape = (), *, nested: bool = False) -> None:
@@ -49,7 +49,7 @@ class Column:
         raise NotImplementedError
 
     def read_box(self, box: Sequence[range]) -> Array:
-        """An ascending range, not empty, of each leading axis."""
+        """Read a rectangular block, given a non-empty ascending range for each leading axis."""
         rows, *inner = box
         if rows.step == 1:
             block = self.read(rows.start, rows.stop)
@@ -120,7 +120,7 @@ def at_most(count: int, limit: int | None) -> int:
 
 
 def chunks_of(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """The chunks that hold a range of rows, each with its own range. `starts` ends with the row count."""
+    """Yields (chunk, start, stop within it) for each chunk in a row range. `starts` ends with the row count."""
     chunk = bisect.bisect_right(starts, start) - 1
     while start < stop:
         end = min(stop, starts[chunk + 1])
@@ -134,7 +134,7 @@ def as_slice(run: range) -> slice:
 
 
 def objects(items: Iterable[Any]) -> Array:
-    """One object an item, even where NumPy would stack the items."""
+    """A one-dimensional object array of the items, even where NumPy would stack them."""
     return np.fromiter(items, OBJECT)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from unischema.iotensor.views import PerColumn, View
 from unischema.refs.fileref import FileRef, as_ref, as_storage
 
 _OPEN_FILES = 4
-# The rank of a row, where the format settles it.
+# The rank of a row, for the formats that always have the same one.
 _ROW_RANKS = {"audio": 1, "csv": 0, "lmdb": 0, "kafka": 0, "tar": 0}
 
 
@@ -97,7 +98,7 @@ class GraphTensor:
         return column
 
     def __call__(self, *columns: Key) -> "GraphTensor":
-        # A single declared type serves whichever column is then picked.
+        # If only one type was declared, it applies to whichever column is picked.
         specs = {key: self._specs[None if None in self._specs else self.key_of(key)] for key in columns}
         return GraphTensor(self._files, specs, len(columns) != 1)
 
@@ -222,4 +223,4 @@ def _as_spec(declared: Any, kind: str) -> Any:
     try:
         return tf.TensorSpec([None] * (1 + _ROW_RANKS[kind]) if kind in _ROW_RANKS else None, declared)
     except TypeError:
-        raise UsageError(f"Declare a dtype, a tf.TensorSpec or a dict of them, not {declared!r}.") from None
+        raise UsageError(f"Declare a dtype, a tf.TensorSpec or a dict of them, not {reprlib.repr(declared)}.") from None

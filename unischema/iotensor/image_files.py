@@ -68,12 +68,12 @@ def _open(stream: BinaryIO) -> Any:
 
 
 def _frame_count(image: Any) -> int:
-    # The further frames of a camera's JPEG are previews and depth maps.
+    # An MPO file is a camera's JPEG. Its extra frames are previews and depth maps, so they are ignored.
     return 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1))
 
 
 def _plain_mode(image: Any) -> str:
-    """The mode that holds the image's colours as they look."""
+    """The Pillow mode to decode to: the image's own, or else a plain one that shows the same colours."""
     if image.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16"):
         return str(image.mode)
     return "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
@@ -91,7 +91,7 @@ def _shape(image: Any) -> tuple[int, int, int]:
 
 
 def _pixels(image: Any, plain_mode: str, mode: str | None) -> Array:
-    # Before loading, as `describe` sees it. Pillow turns TIFF pages itself.
+    # Read the orientation before loading, to agree with `describe`. Pillow rotates TIFF pages itself.
     turn = exif.UPRIGHT if image.format == "TIFF" else _turn(image)
     image.load()
     frame = image if image.mode == plain_mode else image.convert(plain_mode)

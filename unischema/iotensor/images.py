@@ -135,7 +135,7 @@ def _images(given: Any, storage: Storage) -> Iterator[FileRef]:
 
 
 def _described(ref: FileRef, stream: BinaryIO, was_named: bool = False) -> list[FileRef]:
-    """Other files are passed over, unless they were asked for or are called like images."""
+    """The reference with its image's metadata, or [] for a non-image. Raises if that was named, or looks like one."""
     description = image_files.describe(stream, ref.name)
     if description is None and (
         was_named or (ref.member or urls.basename(ref.url)).lower().endswith(image_files.SUFFIXES)
@@ -145,7 +145,7 @@ def _described(ref: FileRef, stream: BinaryIO, was_named: bool = False) -> list[
 
 
 def _in_tar(archive: FileRef, storage: Storage) -> Iterator[FileRef]:
-    """Files are described as the scan passes them. Links come afterwards, as they may point ahead."""
+    """The images in a tar. Files are described as the scan reaches them, and links last, as they may point ahead."""
     links = []
     with archive.open(storage) as file:
         content, compression = decompressed(file, archive.name)
@@ -166,7 +166,7 @@ def _in_tar(archive: FileRef, storage: Storage) -> Iterator[FileRef]:
 
 
 def _in_zip(archive: FileRef, storage: Storage) -> Iterator[FileRef]:
-    """`zipfile` reads the archive in order, and inflates no more of a member than its header."""
+    """The images in a zip. `zipfile` reads the archive in order, and inflates only as far as each image's header."""
     try:
         with archive.open(storage) as file, zipfile.ZipFile(file) as members:
             for name, member in zip(zip_names(members.infolist()), members.infolist(), strict=True):
@@ -180,7 +180,7 @@ def _in_zip(archive: FileRef, storage: Storage) -> Iterator[FileRef]:
 
 
 class _Resolver:
-    """Keeps the last archive open, so that members read in order don't each start it again."""
+    """Keeps the last archive open, so that reading members in order doesn't decompress it from the start each time."""
 
     def __init__(self, storage: Storage, frame: int | None, mode: str | None) -> None:
         self._storage = storage

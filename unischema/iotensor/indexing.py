@@ -1,6 +1,7 @@
 """NumPy's indexing rules over a column, reading only the rows that an index selects."""
 
 import operator
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ def _plain(part: Any) -> Any:
         return int(part)
     array = np.asarray(part)
     if array.size and array.dtype.kind not in ("iub" if array.ndim else "iu"):
-        raise TypeError(f"An index must be an integer, a slice, or a list of integers or booleans, not {part!r}.")
+        raise TypeError(
+            f"An index must be an integer, a slice, or a list of integers or booleans, not {reprlib.repr(part)}."
+        )
     if not array.ndim:
         return int(array)
     return array if array.dtype == bool else array.astype(np.int64)

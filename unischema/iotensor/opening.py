@@ -16,7 +16,7 @@ from unischema.refs.fileref import as_ref, as_storage
 
 V = TypeVar("V", bound=View)
 
-# The formats that aren't one file: their opener takes what the caller gave.
+# Formats that aren't a single file. Their openers get the caller's argument instead of a `ByteSource`.
 _NOT_FILES = ("tensor", "arrow", "kafka", "dataset", "tar")
 _MODULES = {"tensor": "memory", "arrow": "memory", "csv": "csv_table", "json": "json_table"}
 

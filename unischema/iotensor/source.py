@@ -1,4 +1,4 @@
-"""The file behind an IOTensor, and the turning of libraries' faults into ours."""
+"""The file behind an IOTensor, and the conversion of libraries' exceptions to unischema's errors."""
 
 import contextlib
 import functools
@@ -64,7 +64,7 @@ class ByteSource(Resources):
         return read_range(start, min(end, size)) if start < min(end, size) else b""
 
     def stream(self, view: RangedReader | None = None) -> BinaryIO:
-        """A seekable stream of the file, or of a view of it, for a library to use inside `faults`."""
+        """A seekable stream of the file, or of `view`, to hand to a library. Use it inside a `faults` block."""
         return cast(BinaryIO, LibraryStream(view or RangedReader(self.name, *self._ranges), self._swallowed))
 
     @functools.cached_property
@@ -93,7 +93,7 @@ class ByteSource(Resources):
 
     @contextlib.contextmanager
     def faults(self, kind: str, field: str | None = None) -> Iterator[None]:
-        """Lock the file for a library's call. What it raises is reported as damage, unless storage failed."""
+        """Lock the file during a library call. An exception is reported as a damaged file, unless storage failed."""
         with self.lock:
             self.check_open()
             try:

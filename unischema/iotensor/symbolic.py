@@ -52,7 +52,7 @@ def deferred_select(
 
 
 def axes_of(column: Column, key: Any) -> Shape:
-    """The shape of `column[key]` as far as it matters: for nulls, and for rows that differ in shape."""
+    """An approximate shape of `column[key]`: exact enough to fill nulls and to detect rows that differ in shape."""
     parts = key if isinstance(key, tuple) else (key,)
     if parts and not isinstance(parts[0], slice) and parts[0] is not Ellipsis and np.ndim(parts[0]) == 0:
         dropped = sum(not isinstance(part, slice) for part in parts[1:])
@@ -61,7 +61,7 @@ def axes_of(column: Column, key: Any) -> Shape:
 
 
 def stacked(column: Column, backend: TensorLibrary, selected: Any, axes: Shape) -> Array:
-    """A dense array, which is all that an op can give."""
+    """The selection as one dense array, because an op can't return ragged data."""
     if not holds_arrays(column, axes):
         return backend.dense(column, selected, axes)
     if selected is None:

@@ -200,7 +200,7 @@ class IOTensor(View):
     @staticmethod
     @untraced
     def from_hdf5(filename: Any, **options: Unpack[Options]) -> "IOTensor":
-        """One column a dataset, named by its path.
+        """An HDF5 file, with one column for each HDF5 dataset, named by its path.
 
         Args:
             filename: A path, a URL, a `FileRef` or its string.
@@ -257,7 +257,7 @@ class IOTensor(View):
     @staticmethod
     @untraced
     def from_ffmpeg(filename: Any, **options: Unpack[Options]) -> "IOTensor":
-        """One column a stream: `v:0` (RGB frames), `a:0` (samples), `s:0` (subtitles), and so on.
+        """One column for each stream: `v:0` (RGB frames), `a:0` (samples), `s:0` (subtitles), and so on.
 
         Args:
             filename: A path, a URL, a `FileRef` or its string.

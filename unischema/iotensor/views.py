@@ -1,5 +1,6 @@
 """What an opened IOTensor does: indexing, iteration, columns and windows."""
 
+import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from unischema.options import check_count, suggest
 
 
 class PerColumn(tuple[Any, ...]):
-    """One value a column, which can also be called with a column's name."""
+    """A tuple with one value for each column. Calling it with a column's name returns that column's value."""
 
     owner: Any
 
@@ -35,7 +36,7 @@ class View(Sequence[Any]):
 
     @classmethod
     def of(cls, contents: FileContents, resources: Resources, backend: TensorLibrary, name: str) -> Self:
-        view = cls.__new__(cls)  # calling IOTensor itself is an error, which names the constructors
+        view = cls.__new__(cls)  # bypass IOTensor.__init__, which always raises
         view.contents, view._resources, view._backend, view.name = contents, resources, backend, name
         return view
 
@@ -215,7 +216,7 @@ class View(Sequence[Any]):
 
     @property
     def rate(self) -> Any:
-        """Samples, or frames, a second."""
+        """The number of samples, or frames, per second."""
         if "rate" not in self.metadata:
             raise AttributeError(f"{self.name} has no rate: only a column of audio or video does.")
         return self.metadata["rate"]
@@ -230,7 +231,7 @@ class View(Sequence[Any]):
         for position, row in zip(range(wanted.stop), self, strict=False):
             if position >= wanted.start and _equal(row, value):
                 return position
-        raise ValueError(f"{value!r} is not in {self.name}.")
+        raise ValueError(f"{reprlib.repr(value)} is not in {self.name}.")
 
     def count(self, value: Any) -> int:
         return sum(_equal(row, value) for row in self)

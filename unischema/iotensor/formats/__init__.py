@@ -1,1 +1,1 @@
-"""One module a format. Each opens a file as columns, and knows nothing of indexing or TensorFlow."""
+"""One module for each format. Each opens a file as columns, and knows nothing of indexing or TensorFlow."""

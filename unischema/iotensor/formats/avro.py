@@ -96,7 +96,7 @@ class _Blocks:
         return at_most(self.starts[-1], limit)
 
     def container(self, block: int) -> io.BytesIO:
-        """A file of one block."""
+        """An Avro container made of the file's header and one block."""
         return io.BytesIO(self._header + self._source.read(self._offsets[block], self._offsets[block + 1]))
 
 

@@ -1,6 +1,7 @@
 """CSV and TSV: read whole, as text, then each column typed by all of its cells."""
 
 import itertools
+import reprlib
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,7 @@ from unischema.text import read_table
 _BATCH_ROWS = 1 << 15
 _NULLS = ["", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n"]
 _SPACES = " '’\u00a0\u202f"
-# No number starts with a zero, so that ids such as 007 stay text.
+# Numbers with a leading zero don't match, so that ids such as 007 stay text.
 _PLAIN = r"(?i)^-?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _WRITTEN_WITH = {
     ".": rf"{_PLAIN}|^-?[1-9]\d{{0,2}}([,{_SPACES}]\d{{3}})+(\.\d+)?$",
@@ -74,7 +75,7 @@ class _Cells:
         is_null = pc.is_in(pc.utf8_lower(trimmed), pa.array(_NULLS, text.type))
         self._values = pc.if_else(is_null, pa.scalar(None, text.type), trimmed)
         self._is_text = declared == text.type or (declared is None and self._values.null_count == len(text))
-        # A plus sign before a fraction is a sign. Before digits alone it may be a telephone number's.
+        # Strip the plus of a fraction or a short integer. A long integer with a plus may be a phone number.
         self._numbers = pc.replace_substring_regex(self._values, r"^\+(\d{1,6}$|\d+[.,])", r"\1")
         self.marks = (
             [] if self._is_text else [mark for mark, form in _WRITTEN_WITH.items() if _all(self._numbers, form)]
@@ -134,20 +135,22 @@ class _Cells:
 
     def _fault(self, row: int, finding: str) -> DataError:
         cell = self._text[row].as_py()
-        return DataError(f"{cell!r} on line {self._lines[row]} {finding}", source=self._source, field=self._name)
+        return DataError(
+            f"{reprlib.repr(cell)} on line {self._lines[row]} {finding}", source=self._source, field=self._name
+        )
 
 
 def _find_decimal_mark(columns: list[_Cells], delimiter: str) -> str:
     """The file's one decimal mark. Where its numbers could be read either way, the user must say."""
-    telling = [column for column in columns if column.depends_on_mark]
-    possible = {mark for mark in _WRITTEN_WITH if all(mark in column.marks for column in telling)}
-    with_commas = [column for column in telling if column.holds(",")]
+    evidence = [column for column in columns if column.depends_on_mark]
+    possible = {mark for mark in _WRITTEN_WITH if all(mark in column.marks for column in evidence)}
+    with_commas = [column for column in evidence if column.holds(",")]
     if not with_commas and "." in possible:
         return "."
-    # Between commas, a quoted "1,2" is as likely to be a list.
+    # In a comma-separated file, a quoted "1,2" is as likely to be a list as a number.
     if possible == {"."} or (possible == {","} and delimiter != ","):
         return possible.pop()
-    raise (with_commas or telling)[0].ambiguity()
+    raise (with_commas or evidence)[0].ambiguity()
 
 
 def _all(values: Any, pattern: str) -> bool:

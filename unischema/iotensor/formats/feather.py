@@ -55,7 +55,7 @@ def _read_whole(data: bytes, magic: bytes) -> Any:
         from pyarrow import feather
 
         with warnings.catch_warnings():
-            # pyarrow has deprecated the format, which is no news for whoever has such files.
+            # pyarrow warns that Feather 1 is deprecated, which doesn't help someone who has to read it.
             warnings.filterwarnings("ignore", ".*feather")
             return feather.read_table(pa.BufferReader(data))
     if not magic.startswith(b"\xff" * 4):
@@ -64,7 +64,7 @@ def _read_whole(data: bytes, magic: bytes) -> Any:
 
 
 def _batch_lengths(source: ByteSource) -> list[int]:
-    """pyarrow tells a batch's length only by reading its values, so this takes it from the batch's header."""
+    """Each record batch's row count, from its header. pyarrow would have to read the batch's values to tell."""
     end = source.size - 10
     footer = source.read(end - _number(source.read(end, end + 4), 0), end)
     field = _field(footer, _follow(footer, 0), _FOOTER_BATCHES)
@@ -89,7 +89,7 @@ def _follow(data: bytes, position: int) -> int:
 
 
 def _field(data: bytes, table: int, index: int) -> int | None:
-    """Where a FlatBuffers table keeps a field, or None if the field has its default."""
+    """The position of a field in a FlatBuffers table, or None if the field has its default value."""
     layout, slot = table - _number(data, table), 4 + 2 * index
     offset = _number(data, layout + slot, "<H") if slot < _number(data, layout, "<H") else 0
     return table + offset if offset else None

@@ -58,7 +58,7 @@ class _Video(Column):
 
     @functools.cached_property
     def _times(self) -> list[int | None]:
-        """Each frame's time, in the order shown; None where the container's times can't be sought."""
+        """Each frame's timestamp, in display order. All are None if seeking by timestamp isn't reliable."""
         with self._source.faults(_KIND), open_container(self._source) as container:
             times = [packet.pts for packet in packets(container, self._index) if packet.size and not packet.is_discard]
             reliable = any(name in container.format.name for name in ("mp4", "matroska"))
@@ -83,7 +83,7 @@ class _Video(Column):
 
 
 class _Decoded(Column):
-    """A stream that is decoded whole on first use, as only that tells its length."""
+    """A stream that is decoded whole on first use, because its length isn't known until then."""
 
     _source: ByteSource
     _index: int

@@ -38,7 +38,7 @@ def _attributes(item: Any) -> dict[str, Any]:
     for name in item.attrs:
         try:
             attributes[name] = item.attrs[name]
-        except (OSError, TypeError):  # of a type that h5py can't give, which mustn't hide the data
+        except (OSError, TypeError):  # skip an attribute of a type that h5py can't read
             continue
     return attributes
 

@@ -102,7 +102,7 @@ def _transposed(document: Any, name: str) -> list[Any]:
 
 def _column(records: list[tuple[str, Any]], column: str, name: str) -> Any:
     values = [record.get(column) for _, record in records]
-    # Arrow would take true for 1.0 among numbers, and text for a list of letters among lists.
+    # Check the types first: Arrow would silently turn true into 1.0 among numbers, and text into letters among lists.
     seen: dict[tuple[str | None, ...], tuple[str, str]] = {}
     for (place, _), value in zip(records, values, strict=True):
         if conflict := _conflict(value, (), place, seen):
@@ -129,7 +129,7 @@ def _conflict(
         return f"{place} holds {kind} ({value!r:.40}) where {first_place} holds {first_kind}"
     inner: list[tuple[str | None, Any]] = list(value.items()) if isinstance(value, dict) else []
     if isinstance(value, list):
-        # One number stands for all of them, which keeps long vectors quick.
+        # In a list of numbers only the first is checked, which keeps long vectors fast.
         alike = set(map(type, value)) <= {int, float}
         inner = [(None, item) for item in (value[:1] if alike else value)]
     return next(filter(None, (_conflict(item, (*path, key), place, seen) for key, item in inner)), None)

@@ -165,7 +165,7 @@ class _Partition:
         return DataError("messages were deleted after it was opened. Open it again.", source=self._name)
 
     def _unavailable(self, cause: str) -> StorageError:
-        self._consumer.poll(0)  # delivers what the client has to say of its connections
+        self._consumer.poll(0)  # runs the error callback for pending connection errors
         detail = f"; {self._complaints[0].str()}" if self._complaints else ""
         return StorageError(
             f"Can't read {self._name} within {self._timeout:g} s ({cause}{detail}). "

@@ -19,7 +19,7 @@ from unischema.storage.compression import SIGNATURE_BYTES, detect
 
 
 class _Environment:
-    """The library lets a process open a file only once, so its users share one of these."""
+    """The lmdb library lets a process open a file only once, so all readers of a file share one environment."""
 
     def __init__(self, path: str) -> None:
         lmdb = require("lmdb", "io", "Reading LMDB")
@@ -56,7 +56,7 @@ def open_lmdb(source: ByteSource) -> FileContents:
 
     @contextlib.contextmanager
     def reading() -> Iterator[Any]:
-        """A writer doesn't know of readers without the lock file, and may reuse the pages that they read."""
+        """A read transaction that fails if the file changes: without the lock file, a writer may reuse its pages."""
         with source.faults("LMDB"):
             check_unchanged()
             with held[0].handle.begin() as transaction:
@@ -64,7 +64,7 @@ def open_lmdb(source: ByteSource) -> FileContents:
             check_unchanged()
 
     def keys(start: int, stop: int) -> Array:
-        """A B-tree has no positions, so keys are walked once, as far as they are asked for."""
+        """The keys in a range. A B-tree can't seek by position, so keys are walked as far as needed, and cached."""
         with reading() as transaction:
             if len(known) < stop:
                 cursor = transaction.cursor()

@@ -46,7 +46,7 @@ def open_parquet(source: ByteSource) -> FileContents:
 
 
 def _verifier(source: ByteSource) -> Callable[[str, int], None]:
-    """If the file is a part of a dataset, the function verifies a column's chunk of a row group, once."""
+    """A function that checks a column chunk's checksum once. It does nothing unless the file is a dataset's part."""
     url = source.ref.url
     if source.ref.member is not None or not PART_NAME.fullmatch(urls.basename(url)):
         return lambda name, group: None
@@ -90,7 +90,7 @@ class _Field:
 
     def _load(self, group: int, start: int, stop: int) -> None:
         resumable = group == self._group and start >= self._first and self._following is not None
-        self._group = -1  # until the batch is whole
+        self._group = -1  # invalidates the cached batch, in case loading fails
         row_group = self._metadata.row_group(group)
         chunks = [row_group.column(leaf) for leaf in self._leaves]
         is_flat = len(chunks) == 1 and not self._metadata.schema.column(self._leaves[0]).max_repetition_level

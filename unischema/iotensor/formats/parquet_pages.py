@@ -23,7 +23,7 @@ class Pages:
         self._first_rows = [0]
 
     def holding(self, start: int, stop: int) -> tuple[range, BinaryIO]:
-        """The rows of the pages that hold a range, and a view of the file whose chunk starts with them."""
+        """The row range of the pages that cover `start:stop`, and a view of the file whose chunk starts with them."""
         while self._first_rows[-1] < stop:
             self._find_next()
         first = bisect.bisect_right(self._first_rows, start) - 1

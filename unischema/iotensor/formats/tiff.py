@@ -18,7 +18,7 @@ def open_tiff(source: ByteSource) -> FileContents:
     with source.faults("TIFF"):
         file = source.stack.enter_context(tifffile.TiffFile(source.stream(), name="TIFF", size=source.size))
         pages = [_Page(source, number, page) for number, page in enumerate(file.pages)]
-        # tifffile takes a page that is missing for the end of the file.
+        # tifffile treats a missing page as the end of the file, so check that the last page links to no other.
         link = file.pages.next_page_offset
         if not pages or struct.unpack(file.tiff.offsetformat, source.read(link, link + file.tiff.offsetsize))[0]:
             raise ValueError(f"it is cut short or damaged after {len(pages)} pages")
