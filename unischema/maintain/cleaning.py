@@ -28,7 +28,7 @@ from unischema.storage import FileInfo, urls
 from unischema.threads import map_in_threads
 
 LEFTOVER_DAYS = 7
-"""How long files that no manifest names stay. A job trusts its staged parts for a day less."""
+"""Days to keep files that no manifest names. A job reuses its staged parts for one day less."""
 _DAY = 86400
 
 
@@ -112,10 +112,10 @@ def vacuum(
         raise UsageError(f"retain_days must be a number of days, 0 or more, not {retain_days!r}.")
     folder = open_folder(url, storage_options)
     now = datetime.now(UTC).timestamp()
-    # A later release may keep files that this one would take for leftovers.
+    # A later release may write files that this release would mistake for leftovers.
     latest = folder.resolve()
     latest.check_writable(str(folder))
-    # Files before manifests: whatever is committed in between is then known to be in use.
+    # List the files before reading the manifests, so that files committed in between are seen to be in use.
     files = list(folder.storage.walk(folder.url))
     sizes = {file.url: file.size for file in files}
     abandoned = _abandoned_staging(folder, files, latest.version)
@@ -142,7 +142,7 @@ def vacuum(
         role = inventory.role(file)
         if role is Role.PART:
             part = inventory.parts[file.url]
-            if file.url == folder.path(part.path):  # what is visible is for publishing to retire
+            if file.url == folder.path(part.path):  # a visible part is left for `publish` to retire
                 return False
             # An object store moves by copying, so a killed publisher may leave the staged original.
             copied = file.url == folder.staged_url(part.path) and sizes.get(folder.path(part.path)) == file.size
@@ -175,10 +175,10 @@ def vacuum(
 
 
 def _abandoned_staging(folder: DatasetFolder, files: list[FileInfo], latest: int) -> set[str]:
-    """The folders of `_staging` that no run is using, and that none will: their parent version has been passed.
+    """The `_staging` folders that no run is using or can reuse, because they were planned on an outdated version.
 
-    `latest` was read before the files were listed, and markers are looked for after. So a run that began meanwhile
-    either is seen, or has seen that version and reuses nothing.
+    `latest` was read before the files were listed, and run markers are looked for afterwards. So a run that started in
+    between either has a marker that is found here, or knows of `latest` and reuses none of these folders.
     """
     abandoned = set()
     for file in files:

@@ -30,7 +30,7 @@ _OUR_NAMES = {
     ROW_INDEXES: re.compile(r"part-[-0-9a-f]+\.(rows|\d+\.column)"),
     REJECTS: re.compile(r"[0-9a-f]+-[0-9a-f]+\.jsonl"),
 }
-"""By folder, what jobs call their files. Anything else there is the user's."""
+"""For each folder, the pattern of the file names that jobs write. Any other file there is the user's."""
 
 
 def open_folder(url: urls.UrlLike, storage_options: Mapping[str, Any] | None) -> DatasetFolder:
@@ -41,7 +41,7 @@ class Role(enum.Enum):
     PART = enum.auto()
     """A part of some version, be it staged, live or retired; or its row index."""
     RECORD = enum.auto()
-    """A manifest, a file that one names, a tag or a marker."""
+    """A manifest, a metadata file that a manifest names, a tag or a marker."""
     LEFTOVER = enum.auto()
     """Written by a job but named by no manifest. The job may still be running."""
     FOREIGN = enum.auto()
@@ -57,14 +57,14 @@ class Lifetime:
 
 
 class Inventory:
-    """The work grows with the versions and the parts, not with their product: a shared list is read once."""
+    """Classifies the folder's files. Part lists that versions share are read once, so the cost stays linear."""
 
     def __init__(self, folder: DatasetFolder, manifests: Iterable[Manifest]) -> None:
         """`manifests` come oldest first, and are not kept."""
         self.folder = folder
         self.commit_times: dict[int, datetime] = {}
         self.parts: dict[str, Lifetime] = {}
-        """By each URL at which a part may lie, and those of its row index and column files."""
+        """Each part's lifetime, keyed by every URL that it may have, and by those of its row index and column files."""
         self._records = {folder.path(SUCCESS), folder.path(COMMON_METADATA)}
         self._ledger_files: set[str] = set()
         last_use: dict[PartList, int] = {}
@@ -113,7 +113,7 @@ class Inventory:
         return Role.LEFTOVER if pattern and pattern.fullmatch("/".join(below)) else Role.FOREIGN
 
     def staging_id(self, file: FileInfo) -> str | None:
-        """The folder of `_staging` that a leftover lies in, or that its part does."""
+        """The name of the `_staging` subfolder that holds a leftover file or, for a row index, the file's part."""
         top, *below = urls.relative(file.url, self.folder.url).split("/")
         if top == ROW_INDEXES:
             staged = self.folder.staged_url(below[-1].partition(".")[0] + ".parquet")

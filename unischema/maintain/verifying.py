@@ -115,7 +115,7 @@ def verify(
 
 
 def folder_problems(inventory: Inventory, latest: Manifest, files: Sequence[FileInfo]) -> list[Problem]:
-    """Where Spark, pandas, DuckDB or Petastorm would see something other than the latest version."""
+    """The problems that would make Spark, pandas, DuckDB or Petastorm see something other than the latest version."""
     folder, problems = inventory.folder, []
     sizes = {file.url: file.size for file in files}
     for file in files:
@@ -229,7 +229,7 @@ def _check_part(folder: DatasetFolder, part: Part) -> list[Problem]:
         nonlocal kind
         size = folder.storage.stat(url).size
         if size not in (part.size, -1):
-            kind = "size"  # raised, so that the part's other places are tried
+            kind = "size"  # raise rather than return, so that `at_part` tries the part's other locations
             raise CorruptDatasetError(f"it has {size:,} bytes, but the manifest says {part.size:,}. {_RESTORE}")
         running = RunningChecksum()
         with folder.storage.open(url) as file:

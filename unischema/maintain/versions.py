@@ -34,7 +34,7 @@ class Version:
     removed: int = 0
     note: str = ""
     ended_by: int | None = None
-    """The version of that purge."""
+    """The version of the purge that ended this version, if any."""
 
 
 def history(url: urls.UrlLike, *, storage_options: Mapping[str, Any] | None = None) -> list[Version]:
@@ -124,7 +124,7 @@ def tag(
 
 
 def untag(url: urls.UrlLike, name: str, *, storage_options: Mapping[str, Any] | None = None) -> None:
-    """Remove a tag, which leaves its version to `vacuum`.
+    """Remove a tag, so that `vacuum` may delete its version's parts.
 
     Args:
         url: The dataset's folder.

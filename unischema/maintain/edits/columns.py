@@ -1,6 +1,7 @@
 """`add_column` and `drop_column`."""
 
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -40,7 +41,7 @@ def add_column(
     batch_size: int = 256,
     **options: Unpack[EditOptions],
 ) -> Edited:
-    """Add a field, computed from each row's others.
+    """Add a field whose values are computed from each row's other fields.
 
     Args:
         url: The dataset's folder.
@@ -70,7 +71,7 @@ def add_column(
     field = UnischemaField(name, dtype, tuple(shape), nullable=nullable)
     check_count(batch_size, "batch_size")
     if not callable(_resolved(function)):
-        raise UsageError(f"The column is computed by a function, and {function!r} isn't one.")
+        raise UsageError(f"The column is computed by a function, and {reprlib.repr(function)} isn't one.")
     described = Description(field_to_json(field), _resolved(function), with_files=True)
     mark = Mark("", ADDED_FIELD, subject=name, hashes=[described.digest])
     with editing(url, options) as editor:
@@ -78,7 +79,7 @@ def add_column(
         def propose(base: Manifest) -> PlannedEdit | None:
             added = Marks.of(editor.folder, base).of_kind(ADDED_FIELD).about(name)
             if name in base.schema.fields and added and added[-1].hashes == mark.hashes:
-                return None  # an earlier run of this very edit committed
+                return None  # an earlier run of the same edit has already committed
             schema, edit = with_fields(base, [field]), _Compute(base.schema, field, function, batch_size)
             if editor.dry_run:
                 first = VersionTable(editor.folder, base).read(0, list(base.schema.fields))
@@ -132,7 +133,7 @@ def drop_column(url: urls.UrlLike, name: str, **options: Unpack[EditOptions]) ->
 
 
 def _was_dropped(folder: DatasetFolder, version: Manifest, name: str) -> bool:
-    """Whether it was `drop_column` that took away a field which this version lacks."""
+    """Whether a field that this version lacks was removed by `drop_column`."""
     while version.parent is not None:
         later, version = version, folder.read_manifest(version.parent)
         if name in version.schema.fields:
@@ -167,7 +168,7 @@ def _resolved(function: Function | str) -> Any:
 
 
 class _Batch(Mapping[str, NDArray[Any]]):
-    """Decodes a field when it is first asked for."""
+    """The batch that the user's function receives. Each field is decoded on first access."""
 
     def __init__(self, schema: Unischema, cells: Mapping[str, pa.Array], rows: slice) -> None:
         self._schema, self._cells, self._rows = schema, cells, rows

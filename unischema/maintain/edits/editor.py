@@ -1,4 +1,4 @@
-"""What all edits share: their options and result, and planning again until one commits."""
+"""What all edits share: their options, their result, and the loop that retries after a commit conflict."""
 
 import contextlib
 import logging
@@ -31,8 +31,10 @@ log = logging.getLogger(__name__)
 
 _MOST_ROUNDS = 50
 _LONGEST_NOTE = 10_000
-_KEEP_MEANINGS = {each.name for each in (operations.Append, operations.Compact, operations.Update, operations.Delete)}
-"""After these, fields and class ids mean what they did, so the parts that an edit has staged are still good."""
+_SCHEMA_PRESERVING = {
+    each.name for each in (operations.Append, operations.Compact, operations.Update, operations.Delete)
+}
+"""These operations change neither fields nor class ids, so the parts that an edit has staged stay valid."""
 
 
 class EditOptions(TypedDict, total=False):
@@ -59,7 +61,7 @@ class Edited:
     """committed or unchanged; in a dry run, ready or unchanged."""
     version: int
     rows: int
-    """Those of the dataset afterwards."""
+    """The dataset's row count after the edit."""
     updated: int = 0
     removed: int = 0
     parts_rewritten: int = 0
@@ -78,7 +80,7 @@ class PlannedEdit:
 
     operation: type[operations.Edit]
     edits: Mapping[str, PartEdit]
-    """By the path of each part that it rewrites."""
+    """The change to make to each part, keyed by the part's path."""
     schema: Unischema | None = None
     follows: Mapping[str, Follows] | None = None
     marks: Marks = field(default_factory=Marks)
@@ -98,7 +100,7 @@ def editing(url: urls.UrlLike, options: EditOptions) -> Iterator["Editor"]:
     chosen = EngineOptions(options.get("engine", "spark"), options.get("spark"), options.get("workers"), progress)
     with open_engine(chosen, [place], options.get("storage_options") or {}) as (engine, storage):
         folder = DatasetFolder(place, storage)
-        folder.resolve()  # says so if there is no dataset
+        folder.resolve()  # raises if there is no dataset
         with Rewrites(folder) as rewrites:
             yield Editor(folder, engine, rewrites, options)
 
@@ -109,29 +111,29 @@ class Editor:
         self.dry_run = options.get("dry_run", False)
         self.id = rewrites.area.id
         self.scans: dict[str, Any] = {}
-        """By the path of each part that has been searched, what was found."""
+        """Cached search results, keyed by the part's path."""
 
     def latest(self) -> Manifest:
         base = current_version(self.folder, operations.Append()) or self.folder.resolve()
         if not self.dry_run:
-            publish(self.folder)  # a rerun of a killed edit may have nothing else left to do
+            publish(self.folder)  # completes an edit that was killed between its commit and its publishing
         return base
 
     def run(self, propose: Callable[[Manifest], PlannedEdit | None]) -> Edited:
-        """`propose` gives None if the version needs no change."""
+        """Plan and commit the edit, retrying on conflicts. `propose` returns None if a version needs no change."""
         for _ in range(_MOST_ROUNDS):
             base = self.latest()
             try:
                 if result := self._try(base, propose(base)):
                     return result
             except (DataError, NotFoundError):
-                # A purge deletes the parts that this edit was reading, and those that it had staged.
+                # A concurrent purge may have deleted the parts that this edit was reading or had staged: then retry.
                 if self.rewrites.may_be_committed or not purged_since(self.folder, base):
                     raise
             log.info("%s changed meanwhile. Planning again.", self.folder)
-            # A part keeps its path when its column files change, and an append may have changed the schema.
+            # Drop cached work that may be stale: a part keeps its path when its column files or the schema change.
             if any(
-                each.operation not in _KEEP_MEANINGS
+                each.operation not in _SCHEMA_PRESERVING
                 or each.detached
                 or base.detached
                 or changed_fields(base.schema, each.schema)
@@ -142,7 +144,7 @@ class Editor:
         raise ConflictError(f"Other writers kept changing {self.folder}. Try again when they have finished.")
 
     def _try(self, base: Manifest, proposal: PlannedEdit | None) -> Edited | None:
-        """None if another writer committed first."""
+        """Commit the planned edit, or report it in a dry run. Returns None if another writer committed first."""
         if proposal is None:
             return Edited(str(self.folder), "unchanged", base.version, base.rows)
         if proposal.removed == base.rows:
@@ -187,7 +189,7 @@ class Editor:
             marks=Marks(replace(mark, id=self.id) for mark in proposal.marks).encoded(),
         )
         change = replace(proposal.amend(change), index_file=file.url)
-        # A restore takes every part out, and puts those that it keeps back in their places.
+        # A restore replaces the whole list of parts, so every current part counts as touched.
         paths = proposal.edits if proposal.operation.keeps_rows else (part.path for part in base.parts)
         outcome = self.rewrites.commit(base, proposal.operation(frozenset(paths)), change)
         return outcome[1] if outcome else None

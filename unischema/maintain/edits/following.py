@@ -1,4 +1,4 @@
-"""Repeating in a copy the purges of its original. The job that learns of them leaves a mark, which is acted on here."""
+"""Applying a dataset's purges to its copies. The copying job records pending purges as marks, and they are run here."""
 
 import logging
 import shlex
@@ -77,9 +77,9 @@ class FollowingJobRun(JobRun):
 @dataclass(frozen=True)
 class _ByContentOrSource:
     finders: Sequence[tuple[ContentFinder, Sequence[int]]]
-    """Each with the sources in whose rows it searches."""
+    """Pairs of a content finder and the numbers of the sources whose rows it searches."""
     whole: Sequence[int]
-    """The sources of which every row is wanted."""
+    """The numbers of the sources whose rows all match."""
 
     def find(self, table: VersionTable) -> Matches:
         sources = table.source_numbers_of(np.arange(table.num_rows))
@@ -93,7 +93,7 @@ class _ByContentOrSource:
 class _Inherited(RowSelector):
     """The rows that were purged from the original.
 
-    The copy may have resized its photos, so the rows of a source that was purged whole are also found by its number.
+    The copy may have resized its photos, so the rows of a fully purged source are also found by source number.
     """
 
     def __init__(self, folder: DatasetFolder, base: Manifest, marks: Marks, due: Marks) -> None:

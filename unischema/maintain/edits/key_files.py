@@ -30,7 +30,7 @@ _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__|column_\d+")
 _SEPARATOR = re.compile(r'[,;\t]|^\s*\{"|^PAR1|\0')
 _HEADER_LINES = 10
 _EXACT_FLOATS = 2**53
-"""From here on, several integers share one float."""
+"""From this value upwards, a float can't represent every integer exactly."""
 
 
 def key_field(schema: Unischema, name: str) -> UnischemaField:
@@ -88,7 +88,7 @@ class KeyedRows:
 
     @classmethod
     def read_keys(cls, url: urls.UrlLike, storage: Storage, key: str, options: Mapping[str, Any]) -> "KeyedRows":
-        """Also takes a plain list: a key a line, with no header."""
+        """Like `read`, but also accepts a plain list with one key on each line and no header."""
         place = urls.normalize(url)
         with open_plain(storage, place) as stream:
             is_parquet = stream.read(4) == b"PAR1"
@@ -110,7 +110,7 @@ class KeyedRows:
         return cls.read(url, storage, key, options)
 
     def columns_for(self, schema: Unischema, only: Sequence[str] | None, skipped: str | None = None) -> dict[str, str]:
-        """By field, the column that holds it. With no `only`, a column that is no field is a mistake."""
+        """Map each field's name to the file's column for it. Without `only`, an unknown column is an error."""
         if not self.rows:
             raise DataError("it has no rows. Write it again.", source=self.name)
         by_fold = {fold(name): name for name in schema.fields}
@@ -196,7 +196,7 @@ class KeyedRows:
 
 
 def _is_nan_for(value: Any, field: UnischemaField) -> bool:
-    """pandas holds a missing integer as a NaN."""
+    """Whether a value is a NaN that means null, which is how pandas holds a missing integer."""
     return isinstance(value, float) and bool(np.isnan(value)) and field.array_dtype.kind != "f"
 
 

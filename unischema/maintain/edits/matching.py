@@ -33,16 +33,16 @@ _TASK_ROWS = 2_000_000
 
 @dataclass
 class Matches:
-    """The rows of one part."""
+    """The rows of one part that a selector matched."""
 
     rows: NDArray[np.int64]
     sources: NDArray[np.int64]
-    """The source number of each."""
+    """The source number of each row."""
     keys: list[str] = field(default_factory=list)
     digests: list[int] = field(default_factory=list)
-    """Of the values that each now has in the fields to be set."""
+    """For each row, a digest of its current values in the fields that the edit sets."""
     texts: set[str] = field(default_factory=set)
-    """What they hold in their text fields, if that was asked for."""
+    """The values of the rows' text fields. Only `WithTexts` fills this in."""
     identities: list[Any] = field(default_factory=list)
     """For a purge: what each row is recognised by."""
 
@@ -82,7 +82,7 @@ class ByKey:
         rows: list[int] = []
         keys: list[str] = []
         digests: list[int] = []
-        for start, read in _stretches(table, [self.name, *self.compared]):
+        for start, read in _row_ranges(table, [self.name, *self.compared]):
             texts = key_texts(read([self.name])[self.name])
             found = {row: text for row, text in enumerate(texts) if text is not None and text in self.keys}
             rows += (start + row for row in found)
@@ -106,7 +106,7 @@ class ByNumber:
 @dataclass(frozen=True)
 class ByPlace:
     places: Mapping[str, tuple[int, NDArray[np.int64]]]
-    """By a part's `original_path`: the number that its first row had, and the wanted rows within the part."""
+    """Keyed by a part's `original_path`: the row number of its first row, and the wanted rows within the part."""
     compared: Sequence[str] = ()
 
     def find(self, table: VersionTable) -> Matches:
@@ -119,7 +119,7 @@ class ByPlace:
 
 @dataclass(frozen=True)
 class ByContent:
-    """A row is listed once for each content that it has, which is its entry in `identities`."""
+    """Finds rows by content digest. A row appears once for each digest that it matches, given in `identities`."""
 
     finder: ContentFinder
 
@@ -131,7 +131,7 @@ class ByContent:
 
 @dataclass(frozen=True)
 class WithTexts:
-    """Also notes what the rows are called, so that a purge can find those names elsewhere."""
+    """Also collects the matched rows' text values, such as file names, so a purge can remove them elsewhere."""
 
     selector: Selector
 
@@ -159,15 +159,15 @@ def row_digests(columns: Iterable[pa.Array]) -> list[int]:
 def find(
     editor: Editor, version: Manifest, selector: Selector, parts: Iterable[Part] | None = None, *, cached: bool = True
 ) -> dict[str, Matches]:
-    """By path, the parts that have any such rows.
+    """The matching rows of each part that has any, keyed by the part's path.
 
-    An edit's own selector is `cached`: it searches each part once, however often the edit plans again.
+    With `cached`, which is for the edit's main selector, each part is searched once however often the edit retries.
     """
     scans = editor.scans if cached else {}
     parts = list(version.parts if parts is None else parts)
     batches = list(_batches(part for part in parts if part.path not in scans))
     task = functools.partial(_search, editor.folder, without_parts(version), selector)
-    # One task's worth isn't worth starting an engine for.
+    # A single batch is searched in this process, to avoid starting the engine.
     for found in editor.engine.map(task, batches, "Searching") if len(batches) > 1 else map(task, batches):
         scans |= found
     return {part.path: scans[part.path] for part in parts if len(scans[part.path].rows)}
@@ -194,8 +194,11 @@ def _batches(parts: Iterable[Part]) -> Iterator[list[Part]]:
         yield batch
 
 
-def _stretches(table: VersionTable, names: Sequence[str]) -> Iterator[tuple[int, _Read]]:
-    """Each stretch's first row, and a way to read it. Beside photos, the row index has small columns in fewer reads."""
+def _row_ranges(table: VersionTable, names: Sequence[str]) -> Iterator[tuple[int, _Read]]:
+    """Yields (first row, read function) for ranges of rows.
+
+    Small columns beside photos are read from their copies in the row index, which takes fewer requests.
+    """
     pages = [table.index_page(0, number) for number in range(-(-table.num_rows // PAGE_ROWS))]
     if all(page and page.copies.keys() >= set(names) for page in pages):
         copies = (functools.partial(_copies, page) for page in pages if page)

@@ -45,16 +45,16 @@ from unischema.write.task.rewrite import RemoveRows, part_table
 
 @dataclass(frozen=True)
 class _Past:
-    """The latest version, and all that the folder still holds of the others."""
+    """The latest version, and the manifests, marks and parts that remain of the earlier versions."""
 
     base: Manifest
     marks: Marks
     versions: list[Manifest]
     marks_ever: Marks
     ledger: Ledger
-    """That of all the versions."""
+    """The combined ledger of all versions."""
     retired: dict[str, tuple[Manifest, Part]]
-    """By path, each with its last version."""
+    """The parts that only earlier versions hold, keyed by path, each with the last version that held it."""
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,16 @@ class _Chosen:
     earlier: dict[str, Matches]
     copies: dict[str, Matches]
     blind: set[str]
-    """The retired parts whose fields can't tell whether they hold the rows."""
+    """The retired parts that couldn't be searched, as when their schema lacks the field that selects the rows."""
     removed: dict[str, NDArray[np.int64]]
     """The rows that leave the latest version: those that are present, and their copies."""
     counts: dict[int, int]
-    """By the number of each source that gave such rows, how many of them leave the latest version."""
+    """For each source of purged rows, by its number: how many of its rows leave the latest version."""
     recognised_by: Recognising
 
 
 class Purging:
-    """All that it removes follows from the folder as it is, so running it again finishes one that was killed."""
+    """Runs a purge. Its work is derived from the folder's current state, so a rerun finishes a killed purge."""
 
     def __init__(self, editor: Editor, target: RowSelector, drop_tags: bool, copies: str | None) -> None:
         self._editor, self._folder, self._target, self._drop_tags = editor, editor.folder, target, drop_tags
@@ -94,28 +94,28 @@ class Purging:
     def _propose(self, base: Manifest) -> PlannedEdit | None:
         folder, target = self._folder, self._target
         self._editor.rewrites.forget()  # another writer's rows may change which rows of a part are copies
-        # Listed before the commit, which no job that was running can follow: each plans again, and stages afresh.
+        # List the files before the commit. Jobs that are running now can't commit them later: they must stage again.
         traces = self._traces = Traces(folder, list(folder.storage.walk(folder.url)))
         past = self._read_past(base)
         chosen, known = self._choose(past), past.marks
-        marks = target.marks(base, chosen.present, known) + self._bars_to_keep(base, known)
-        bars = self._bars_for_lost_rows(past, chosen)
+        marks = target.marks(base, chosen.present, known) + self._tombstones_to_keep(base, known)
+        tombstones = self._tombstones_for_lost_rows(past, chosen)
         recorded = self._content_marks(past, chosen) if target.inherited_from is None else Marks()
         hidden = self._find_traces(past, chosen, content_in(recorded.for_any_source))
         self._end_versions(base, past.versions)
         inventory = Inventory(folder, past.versions)
         has_leftovers = any(inventory.role(file) is Role.LEFTOVER for file in traces.files)
-        if not (chosen.removed or marks or bars or self._ended or has_leftovers or content_in(recorded)):
+        if not (chosen.removed or marks or tombstones or self._ended or has_leftovers or content_in(recorded)):
             return None
         names = set(hidden)
         if isinstance(target, Condition):
             marks = target.marks(base, chosen.earlier | chosen.present, known)  # also for rows deleted earlier
-            names |= target.only_values(base)[1]  # so that a rerun doesn't take these rows for lost ones
+            names |= target.only_values(base)[1]  # so that a rerun doesn't think vacuum removed these rows
         marks += [Mark("", EDITED, sources_of(chosen.copies))] if chosen.copies else []
-        if chosen.recognised_by.survives_changes:  # then a backfill of these sources undoes no edit
+        if chosen.recognised_by.survives_changes:  # reloading these sources can't bring the rows back
             marks = Marks(dataclasses.replace(m, kind=DELETED_KEYS) if m.kind == EDITED else m for m in marks)
         hashes = {*map(hashed_name, names), *(end for name in hidden for end in hashed_ends(file_of(name)))}
-        marks += [*bars, *recorded, Mark("", PURGED_NAMES, hashes=sorted(hashes))]
+        marks += [*tombstones, *recorded, Mark("", PURGED_NAMES, hashes=sorted(hashes))]
 
         def amend(change: Change) -> Change:
             change = dataclasses.replace(change, ends=self._ended)
@@ -179,7 +179,7 @@ class Purging:
         return _Chosen(names, present, earlier, copies, blind, removed, counts, rows)
 
     def _content_marks(self, past: _Past, chosen: _Chosen) -> Marks:
-        """What the dataset doesn't record yet of the rows' content and sources."""
+        """The marks that record the purged rows' content and sources, leaving out what is recorded already."""
         base, counts, rows = past.base, chosen.counts, chosen.recognised_by
         noted, contents = past.marks.of_kind(PURGED_FROM).hashes, content_in(past.marks)
         sources = {r.number: r for r in past.ledger.numbered(counts.keys() - {UNKNOWN_SOURCE})}.values()
@@ -191,14 +191,14 @@ class Purging:
             fields = self._target.fields(base)
         purged_from, *of_files = source_marks(self._folder, base, purged, fields)
         new = (rows.contents | content_in(Marks(of_files))) - contents
-        # A file that gave a single row is known by its own checksum, however a job stores that row.
+        # A source file with a single row is recognised by the file's checksum, so its row's name isn't needed.
         names = set() if sources and all(map(file_content, sources)) else rows.names - contents
         same_source = content_marks(rows.in_same_source if purged else (), same_source=True)
         same_source += content_marks(names, same_source=True, except_job=base.job.fingerprint)
         return Marks([purged_from, *content_marks(new), *same_source])
 
-    def _bars_for_lost_rows(self, past: _Past, chosen: _Chosen) -> Marks:
-        """Vacuum may have removed the rows that `id = 5` names, and so their content. The 5 then stays out as a key."""
+    def _tombstones_for_lost_rows(self, past: _Past, chosen: _Chosen) -> Marks:
+        """Tombstones for the keys in a condition such as `id = 5`, where vacuum has removed the rows' content."""
         base, lost = past.base, {part.path for part in self._traces.lost_parts}
         readable = (each for each in past.versions if not base.purge_that_ended(each.version))
         if not isinstance(self._target, Condition) or not any(p.path in lost for v in readable for p in v.parts):
@@ -229,25 +229,25 @@ class Purging:
         traces.sources = set(ledger.numbered(numbers - {UNKNOWN_SOURCE}).ids())
         numbers |= _numbers_of(ledger, traces.sources)
         traces.parts = [part for part in past.base.parts if part.path in chosen.removed]
-        traces.parts += self._holding_too(past, {*chosen.earlier, *alike}, chosen.blind, numbers, whole)
+        traces.parts += self._retired_parts_holding(past, {*chosen.earlier, *alike}, chosen.blind, numbers, whole)
         traces.parts += self._column_files_holding(past)
         hidden = self._names_to_hide(past, chosen.removed)
         traces.names |= hidden
         traces.ledger = self._blocks_naming(past, hidden)
         return hidden
 
-    def _bars_to_keep(self, base: Manifest, known: Marks) -> Marks:
-        """The bars of an earlier, plain delete of these rows. Marked as purged, they outlast a restore."""
+    def _tombstones_to_keep(self, base: Manifest, known: Marks) -> Marks:
+        """The tombstones of an earlier, plain delete of these rows. Marked as purged, they survive a restore."""
         every = self._target.marks(base, {}, known.of_purges)
-        bars = known.of_kind(DELETED_KEYS, DELETED_SOURCES)
-        barred = bars.hashes - bars.of_purges.hashes
-        narrowed = (dataclasses.replace(mark, hashes=sorted(barred.intersection(mark.hashes))) for mark in every)
+        tombstones = known.of_kind(DELETED_KEYS, DELETED_SOURCES)
+        deleted = tombstones.hashes - tombstones.of_purges.hashes
+        narrowed = (dataclasses.replace(mark, hashes=sorted(deleted.intersection(mark.hashes))) for mark in every)
         return Marks(mark for mark in narrowed if mark.hashes)
 
     def _retired_parts(
         self, base: Manifest, versions: list[Manifest]
     ) -> tuple[dict[str, tuple[Manifest, Part]], list[Part]]:
-        """Earlier versions' parts: by path those that are still there, with their last versions; and the others."""
+        """The parts that only earlier versions hold: those that still exist, by path, and those that are gone."""
         live = {part.path for part in base.parts}
         parts = {part.path: (each, part) for each in versions for part in each.parts if part.path not in live}
 
@@ -265,7 +265,7 @@ class Purging:
     def _search(
         self, past: _Past, selector_for: Callable[[Manifest], Selector], cached: bool
     ) -> tuple[dict[str, Matches], set[str]]:
-        """What the retired parts hold of the rows, and the paths of those whose fields can't tell."""
+        """Search the retired parts. Returns the matches by path, and the paths of parts that couldn't be searched."""
         held: dict[str, Matches] = {}
         blind: set[str] = set()
         for _, group in itertools.groupby(sorted(past.retired.values(), key=_version_of), _version_of):
@@ -276,17 +276,17 @@ class Purging:
                 blind.update(part.path for part in parts)
         return held, blind
 
-    def _holding_too(
+    def _retired_parts_holding(
         self, past: _Past, held: set[str], blind: set[str], numbers: set[int], whole: set[int]
     ) -> Iterator[Part]:
-        """The retired parts that hold the rows. Where values or names may have changed, their sources decide.
+        """The retired parts that hold the rows. Where values may have changed since, parts are matched by source.
 
         `numbers` are the sources that gave the rows, and `whole` those that gave no other row.
         """
         versions, marks, chosen_by = past.versions, past.marks_ever, set(self._target.fields(past.base))
         was_updated = any(chosen_by.intersection(fields.split(",")) for fields in marks.of_kind(EDITED).subjects)
         was_overwritten = isinstance(self._target, Condition) and any(v.operation == Overwrite.name for v in versions)
-        is_inherited = self._target.inherited_from is not None  # a copy may store the rows in any way
+        is_inherited = self._target.inherited_from is not None  # a copy may have transformed the rows' values
         goes_by_source = isinstance(self._target, Sources) or was_updated or was_overwritten or is_inherited
         for path, (_, part) in past.retired.items():
             try:
@@ -298,7 +298,10 @@ class Purging:
                 yield part
 
     def _column_files_holding(self, past: _Past) -> list[Part]:
-        """All that the traced parts have ever had. Replaced files of text or bytes go too, as they aren't searched."""
+        """Every column file that the purged parts have ever had, and all replaced column files of text or bytes.
+
+        The latter aren't searched, so they might hold a purged row's name.
+        """
         paths = {part.path for part in (*self._traces.parts, *self._traces.lost_parts)}
         live = {file.path for part in past.base.parts for file in part.column_files.values()}
         found = {}
@@ -311,14 +314,14 @@ class Purging:
         return list(found.values())
 
     def _deleted_before(self, known: Marks, names: set[str]) -> set[int]:
-        """The sources of rows that an earlier delete took out by these keys. Vacuum may have removed their parts."""
+        """The sources of the rows that an earlier delete removed by these keys. Vacuum may have removed their parts."""
         hashes = set(map(key_hash, names))
         return Marks(mark for mark in known.of_kind(DELETED_KEYS) if set(mark.hashes) <= hashes and mark.hashes).sources
 
     def _sources_left(
         self, base: Manifest, removed: Mapping[str, NDArray[np.int64]], among: Collection[SourceRecord]
     ) -> set[int]:
-        """The numbers of those of some records that still have rows."""
+        """The source numbers of the records in `among` that still have rows once `removed` is taken out."""
         wanted, left = np.array([record.number for record in among], np.int64), set[int]()
         for part in base.parts if among else ():
             by_row = self._folder.row_sources(part)
@@ -327,7 +330,7 @@ class Purging:
         return left - {UNKNOWN_SOURCE}
 
     def _names_to_hide(self, past: _Past, removed: Mapping[str, NDArray[np.int64]]) -> set[str]:
-        """Those of the sources that gave or are called like the rows, and of which no row is left."""
+        """The names of sources that supplied the purged rows or are named like them, and that have no rows left."""
         ledger, sources, names = past.ledger, self._traces.sources, self._traces.names
         already = set(ledger.hidden().ids()) | past.marks.of_kind(PURGED_NAMES).hashes
         candidates = sources | {each for each in ledger.with_file_names_like(names).ids() if mentions(each, names)}
@@ -337,7 +340,7 @@ class Purging:
         return {record.id for record in records} - {record.id for record in records if record.number in left}
 
     def _blocks_naming(self, past: _Past, names: set[str]) -> list[Block]:
-        """The pieces that hold any of the names. After them come the directories that list those, or blanked ones."""
+        """The ledger pieces that hold any of the names, then the directories that list those or zeroed pieces."""
         folder, named = self._folder, past.ledger.named(names)
         holding = [p.block for p in named.pieces if any(True for _ in dataclasses.replace(named, pieces=[p]).ids())]
         sound = {piece.block for piece in past.ledger.pieces}.difference(holding)

@@ -43,19 +43,19 @@ class Identity(NamedTuple):
     """The digests by which one row could be recognised."""
 
     cell: Content | None
-    """Of its main cell."""
+    """The digest of the row's main cell."""
     is_file: bool
     """Whether another row with the same main cell is a copy of this one."""
     is_text: bool
     """Whether the main cell is text, which rows may share by design, as questions share a passage."""
     key: Content | None
-    """The digest of the value in a condition such as `id = 5`, if that field is unique among the row's neighbours."""
+    """The digest of the value in a condition such as `id = 5`, if that field is unique within the row group."""
     name: Content | None
-    """Of its text fields, such as its path, if they tell it from its neighbours."""
+    """The digest of the row's text fields, such as its path, if those are unique within its row group."""
     unedited: Content
-    """Of its fields, except classes and those that were added or updated."""
+    """The digest of the row's fields, except class labels and fields that an edit added or updated."""
     whole: Content
-    """Of all the fields that jobs fill."""
+    """The digest of all the fields that jobs write."""
     is_common: bool
     """Whether unrelated rows are likely to have the same values, as in a table of flags. Then classes count too."""
 
@@ -71,7 +71,7 @@ class WithIdentities:
     main: tuple[str, ...]
     """The fields that may hold a row's main cell."""
     named: str
-    """The field whose values a condition names, if it does just that."""
+    """The field in a condition of the form `field = value` or `field in (...)`. Otherwise empty."""
 
     @classmethod
     def of(cls, selector: Selector, version: Manifest, marks: Marks, named: str) -> "WithIdentities":
@@ -103,7 +103,7 @@ class WithIdentities:
         is_named = self.named in keys and distinct[self.named] == len(cells[self.named])
         is_common = not keys and math.prod(distinct[name] for name in self.unedited) < _FEWEST_COMBINATIONS
         unedited = self.not_updated if is_common else self.unedited
-        # Encoded cells come first; and of those, the column with the most bytes that differ from row to row.
+        # Rank the candidates for the main cell: binary columns first, then by stored size times distinct values.
         ranked = sorted(self.main, key=lambda n: (pa.types.is_binary(cells[n].type), stored[n] * distinct[n]))[::-1]
         smallest = {n: _smallest_sizes(table.schema.fields[n], 2 * distinct[n] > len(cells[n])) for n in self.main}
         texts = tuple(name for name in self.unedited if pa.types.is_string(cells[name].type))
@@ -114,7 +114,7 @@ class WithIdentities:
         for row in rows.tolist():
             main = next((name for name in ranked if sizes[name][row] >= smallest[name].content), None)
             has_name = are_names and any(cells[name][row].as_py() for name in texts)
-            # A file's name may pass to another photo.
+            # A file name is no key, because another photo may get the same name later.
             has_key = is_named and not is_file_name(str(cells[self.named][row]))
             yield Identity(
                 cell=Content((), int(digests[main][row])) if main else None,
@@ -129,7 +129,7 @@ class WithIdentities:
 
 
 def _is_like_a_key(column: pa.Array, distinct: int) -> bool:
-    """One or two short values may be flags, however few the rows are."""
+    """Whether most values are distinct. A column of only one or two short values may be a flag, so it is no key."""
     return 2 * distinct > len(column) and (distinct > 2 or columns.cell_sizes(column).max() > _LONGEST_FLAG)
 
 
@@ -139,7 +139,7 @@ class _Smallest(NamedTuple):
 
 
 def _smallest_sizes(field: UnischemaField, mostly_differs: bool) -> _Smallest:
-    """The least size, in bytes, at which a cell of this field counts as a row's content, and as a file."""
+    """The minimum sizes in bytes for a cell of this field to identify its row, and to count as a whole file."""
     if field.stored_codec.file_format or (field.type_name == "bytes" and not field.shape):
         return _Smallest(SMALLEST_CONTENT, SMALLEST_CONTENT)
     if not mostly_differs:
@@ -148,7 +148,7 @@ def _smallest_sizes(field: UnischemaField, mostly_differs: bool) -> _Smallest:
 
 
 class Recognising:
-    """Compares the rows that a purge has chosen with the other rows of the latest version."""
+    """Decides which digests to record for a purge's rows, and which other rows of the latest version are copies."""
 
     def __init__(self, editor: Editor, base: Manifest, found: Mapping[str, Matches]) -> None:
         self._editor, self._base = editor, base
@@ -157,20 +157,20 @@ class Recognising:
         self.copies: dict[str, list[int]] = defaultdict(list)
         """By part, the other rows that are to be purged too."""
         self.contents: set[Content] = set()
-        """What to record. No row that stays has any of it."""
+        """The digests to record as purged. No remaining row has any of them."""
         self.in_same_source: set[Content] = set()
-        """The same, for values that stand for a row only in its own source: its key, or a few flags."""
+        """Digests that identify a row only within its own source: those of its key, or of a few flags."""
         self.keys: set[Content] = set()
         """Those of `in_same_source` that are keys. A job that lacks their field may still recognise the rows."""
         self.survives_changes = False
         """Whether every row is still recognised if its source is delivered again with other labels or values."""
         self.names: set[Content] = set()
-        """What the rows can still be told by, once a changed job stores their content differently."""
+        """Digests of the rows' names, which still identify them if a changed job stores their content differently."""
 
     def decide(
         self, earlier: Collection[Identity], files: Collection[Content], copies: str | None, by_name: bool
     ) -> None:
-        """`earlier` are the rows that were chosen in earlier versions, and `files` the sources of single rows.
+        """Fill in the attributes. `earlier` are the rows found in earlier versions; `files`, one-row sources' digests.
 
         `copies` is the user's choice, and `by_name` says that the rows were chosen by key or by source.
         """
@@ -183,8 +183,8 @@ class Recognising:
         others = self._others_with({*cells, *names, *keys, *files})
         shared = {cell for cell in (*(row.cell for row in rows if row.is_file), *files) if cell and cell in others}
         if copies is None:
-            # A row that only an earlier version had under the given name is the one that was renamed, unless the name
-            # has since passed to another row. A row that only used to fit a condition may have been corrected.
+            # If only an earlier version has a row of the given name, a current row with its content is that row,
+            # renamed. A row that merely used to match a condition may have been corrected, so the user must decide.
             certain = {row.cell for row in (self._present or (earlier if by_name else ())) if not row.is_text}
             self._check_few([others[c] for c in shared if c not in certain or len(others[c]) > _MOST_COPIES])
         leaving = set() if copies == "keep" else {place for cell in shared for place in others[cell]}
@@ -203,11 +203,11 @@ class Recognising:
             recorded = self.in_same_source if row.is_common else self.contents
             if row.unedited not in others:
                 recorded.add(row.unedited)
-            elif row in present and row.whole not in others:  # an earlier row may be one that stays, relabelled
+            elif row in present and row.whole not in others:  # an earlier row may live on with a new label
                 recorded.add(row.whole)
 
     def _others_with(self, contents: Collection[Content]) -> dict[Content, set[_Place]]:
-        """For each content that other rows of the latest version have, those rows."""
+        """Map each of the digests to the rows of the latest version that have it and weren't chosen."""
         others = defaultdict(set)
         selector = ByContent(ContentFinder(contents, self._base.schema))
         for path, each in find(self._editor, self._base, selector, cached=False).items() if contents else ():

@@ -19,8 +19,8 @@ from unischema.threads import map_in_threads
 from unischema.write.operations import AT_THE_END, Change, Restore
 from unischema.write.task.rewrite import Copy
 
-_NOT_RETAKEN = "purged in part"
-"""A state that no source has. An append so finds the source changed, and stops at its edits."""
+_UNMATCHABLE_STATE = "purged in part"
+"""A source state that never matches a real one, so an append sees the source as changed and stops at its edits."""
 
 
 def restore(url: urls.UrlLike, version: int | str, **options: Unpack[EditOptions]) -> Edited:
@@ -103,7 +103,7 @@ def _paths(part: Part) -> set[str]:
 
 
 def _purged_sources(folder: DatasetFolder, base: Manifest, old: Manifest, purges: Marks) -> list[SourceRecord]:
-    """The records that keep purged rows out of appends, and that the old version's ledger lacks."""
+    """The ledger records that keep purged rows out of appends, and that the old version's ledger lacks."""
     edited = purges.of_kind(EDITED).sources - {UNKNOWN_SOURCE}
     found: dict[str, SourceRecord] = {}
     ledger = Ledger.of(folder, base)
@@ -112,7 +112,7 @@ def _purged_sources(folder: DatasetFolder, base: Manifest, old: Manifest, purges
         if record.id.startswith(HIDDEN) and not record.released:
             found[record.id] = record
         elif record.number in edited:
-            found[record.id] = record._replace(state=_NOT_RETAKEN)
+            found[record.id] = record._replace(state=_UNMATCHABLE_STATE)
     wanted = {_identity(record) for record in found.values()}
     known = wanted.intersection(map(_identity, Ledger.of(folder, old))) if wanted else set()
     return [record for record in found.values() if _identity(record) not in known]

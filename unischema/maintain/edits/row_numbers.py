@@ -1,4 +1,4 @@
-"""Rows that are named by their numbers in some version, and where they are in the latest."""
+"""Selecting rows by their row numbers in one version, and finding those rows in the latest version."""
 
 from collections.abc import Sequence
 
@@ -38,7 +38,7 @@ class NumberedRows:
             )
 
     def selector(self, latest: Manifest, compared: Sequence[str] = ()) -> ByPlace:
-        """An edit that rewrites a part keeps its rows in order. So unless it has lost some, they are in place."""
+        """Find the rows in `latest`. Edits keep a part's row order, so positions hold while its row count does."""
         was_restored = any(v.operation == operations.Restore.name for v in versions_since(self._folder, self._version))
         sizes = {original_path(part.path): sum(part.rows) for part in latest.parts}
         places, start = {}, 0

@@ -109,7 +109,7 @@ def _names_and_shares(into: Mapping[str, float] | None, folds: int | None) -> tu
 
 
 def _identifying_fields(base: Manifest, left_out: set[str | None]) -> list[str]:
-    """Those that stay the same when a row's labels are corrected at the source: its media, or else all but labels."""
+    """The fields hashed to assign a split: the media, or else all but labels, so that relabelling moves no row."""
     fields = [each for name, each in base.schema.fields.items() if name not in left_out and name not in base.follows]
     media = [each.name for each in fields if each.stored_codec.file_format and not each.nullable]
     return media or [each.name for each in fields if each.name not in base.classes] or list(base.schema.fields)
@@ -126,7 +126,7 @@ def _hashes_and_strata(table: VersionTable, rule: SplitRule, stratify: str | Non
 
 
 def _made_exact(rule: SplitRule, hashes: Digests, strata: Digests) -> SplitRule:
-    """Line up each stratum's rows by their hashes, and cut the line in the shares. Equal hashes stay together."""
+    """Make the shares exact: sort each stratum's rows by hash, and cut at the shares. Equal hashes stay together."""
     units, firsts, sizes = np.unique(hashes, return_index=True, return_counts=True)
     order = np.argsort(strata[firsts], kind="stable")
     units, sizes = units[order], sizes[order]

@@ -1,4 +1,4 @@
-"""The three ways to say which rows to delete. Each can find them in any version, and says how they stay out."""
+"""The ways to choose rows to delete. Each finds its rows in any version, and makes the marks that keep them out."""
 
 import os
 from abc import ABC, abstractmethod
@@ -31,21 +31,21 @@ class RowSelector(ABC):
 
     @abstractmethod
     def selector(self, version: Manifest) -> Selector:
-        """A UsageError or a DataError if the version's fields can't tell."""
+        """The selector for one version. Raises UsageError or DataError if its schema can't be searched this way."""
 
     @abstractmethod
     def fields(self, version: Manifest) -> Collection[str]:
-        """Those whose values choose the rows."""
+        """The names of the fields whose values choose the rows."""
 
     @abstractmethod
     def marks(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> Marks:
-        """What the dataset doesn't record yet."""
+        """The marks that record this delete, leaving out those that are `known` already."""
 
     def note_unknown(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> None:  # noqa: B027
         """Set `unknown`."""
 
     def names(self, version: Manifest) -> set[str]:
-        """The texts that the rows are known by, even if none of them is left."""
+        """The keys or file names that identify the rows, even if no such row is left."""
         return set()
 
     def tags_in_the_way(self, folder: DatasetFolder, tags: Sequence[str]) -> str:
@@ -55,7 +55,7 @@ class RowSelector(ABC):
         )
 
     def check_not_renamed(self, folder: DatasetFolder, base: Manifest, found: Mapping[str, Matches]) -> None:
-        """Stop at the present name of a file that was renamed: its row still has the old name, and would be missed."""
+        """Raise if a given name is the new name of a renamed file. Its row has the old name, and would be missed."""
         names, chosen = self.names(base), {UNKNOWN_SOURCE, *sources_of(found)}
         ledger = Ledger.of(folder, base if names else None)
         alike = ledger.with_file_names_like(names)
@@ -103,7 +103,7 @@ class Condition(RowSelector):
 
 
 def _texts_in(filters: Any) -> Iterable[str]:
-    """Those that a row must equal."""
+    """The strings that the filters compare with by `=` or `in`."""
     if not isinstance(filters, list | tuple):
         return []
     if len(filters) == 3 and isinstance(filters[0], str):
@@ -130,15 +130,15 @@ class Keys(RowSelector):
     def fields(self, version: Manifest) -> Collection[str]:
         return [self._name]
 
-    def _not_barred(self, base: Manifest, known: Marks) -> set[str]:
-        barred = known.of_kind(DELETED_KEYS).about(self._name).hashes
-        return {key for key in self._keys(base) if key_hash(key) not in barred}
+    def _without_tombstone(self, base: Manifest, known: Marks) -> set[str]:
+        deleted = known.of_kind(DELETED_KEYS).about(self._name).hashes
+        return {key for key in self._keys(base) if key_hash(key) not in deleted}
 
     def note_unknown(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> None:
-        self.unknown = self._not_barred(base, known) - {key for each in found.values() for key in each.keys}
+        self.unknown = self._without_tombstone(base, known) - {key for each in found.values() for key in each.keys}
 
     def marks(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> Marks:
-        new = self._not_barred(base, known)
+        new = self._without_tombstone(base, known)
         mark = Mark("", DELETED_KEYS, sources_of(found), self._name, sorted(map(key_hash, new)))
         return Marks([mark] if new or found else [])
 
@@ -190,22 +190,24 @@ class Sources(RowSelector):
         return ()
 
     def check_not_renamed(self, folder: DatasetFolder, base: Manifest, found: Mapping[str, Matches]) -> None:
-        """The ledger has each source's present name."""
+        """Nothing to check: sources are looked up in the ledger, which has their current names."""
 
     def marks(self, base: Manifest, found: Mapping[str, Matches], known: Marks) -> Marks:
-        records, bars = self._records(base), known.of_kind(DELETED_SOURCES)
+        records, tombstones = self._records(base), known.of_kind(DELETED_SOURCES)
         names = self.names(base)
         hashes = {hashed_name(name) for name in names}
-        barred, places = bars.hashes, {place for name in names for place in _with_folders(name)}
-        recorded = hashes | barred
+        deleted, places = tombstones.hashes, {place for name in names for place in _with_folders(name)}
+        recorded = hashes | deleted
         for given, url in self._urls.items():
             if not any(each.removesuffix("/") in places or hashed_name(each) in recorded for each in (given, url)):
                 raise NotFoundError(
                     f"{self._folder} has no source {url}, nor any below it. "
                     "`unischema head -f __source__` shows how its sources are spelt."
                 )
-        numbers = sorted({each.number for held in records.values() for each in held} - bars.sources - {UNKNOWN_SOURCE})
-        new = (hashes | set(map(hashed_name, self._urls.values()))) - barred
+        numbers = sorted(
+            {each.number for held in records.values() for each in held} - tombstones.sources - {UNKNOWN_SOURCE}
+        )
+        new = (hashes | set(map(hashed_name, self._urls.values()))) - deleted
         return Marks(
             [Mark("", DELETED_SOURCES, sorted({*numbers, *sources_of(found)}), "", sorted(new))] if new or found else []
         )

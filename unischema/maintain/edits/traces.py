@@ -42,17 +42,17 @@ class Traces:
     """All that the folder held before the purge was committed."""
     parts: list[Part] = field(default_factory=list)
     lost_parts: list[Part] = field(default_factory=list)
-    """Those that are gone already. Their statistics may still name the rows."""
+    """The parts whose files are gone already. Their statistics may still hold the purged rows' values."""
     ledger: list[Block] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    """The keys and file names of the rows, which stand for them wherever they appear."""
+    """The purged rows' keys and file names. A reject that mentions one is removed, whatever its source."""
     sources: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
-    """All text cells of the rows. A text may be a common word, so it stands for them only in their `sources`."""
+    """All text values of the purged rows. They may be common words, so they match only rejects from `sources`."""
     tags: list[str] = field(default_factory=list)
 
     def remove(self) -> None:
-        """What tells of the rest goes last, so that a second try finds all that the first one left."""
+        """Remove the traces. Parts and the ledger go last, because a retry needs them to find the other traces."""
         folder, storage = self.folder, self.folder.storage
         inventory = Inventory(folder, map(folder.read_manifest, folder.versions()))
         leftovers = [file.url for file in self.files if inventory.role(file) is Role.LEFTOVER]
@@ -69,14 +69,14 @@ class Traces:
         folder = self.folder
         index = folder.index_url(part.row_index.directory.file) if part.row_index else None
         index = folder.index_url(part.path) if part.path.endswith(COLUMN_SUFFIX) else index
-        # In the order in which parts move, so that none slips past.
+        # Delete in the order in which parts move, so that a part that is being moved isn't missed.
         for url in filter(
             None, (folder.staged_url(part.path), folder.path(part.path), folder.retired_url(part.path), index)
         ):
             folder.storage.delete(url)
 
     def _zero(self, blocks: Iterable[Block]) -> None:
-        """Other blocks of the same files keep their places and their checksums."""
+        """Overwrite the blocks with zeros in place, so that other blocks keep their offsets and checksums."""
         by_file = defaultdict(list)
         for block in blocks:
             by_file[self.folder.index_url(block.file)].append(block)

@@ -96,7 +96,7 @@ class _Updating:
 
     def propose(self, base: Manifest) -> PlannedEdit | None:
         stored = base.schema.fields
-        # A field that is there as declared was added by an earlier try at this very update.
+        # A field that exists with the same declaration was added by an earlier attempt at this update.
         new = [f for f in self.added if f.name not in stored or field_to_json(f) != field_to_json(stored[f.name])]
         schema = with_fields(base, new)
         for name in self.only or ():
@@ -152,7 +152,7 @@ class _Updating:
             )
 
     def _lines_by_key(self, keys: list[str], found: Mapping[str, Matches]) -> dict[str, int]:
-        """Each key's place in the file. It must stand there once, and name one row."""
+        """Map each key to its row in the file. Raises unless it occurs once there, and matches one dataset row."""
         lines: dict[str, int] = {}
         for line, key in enumerate(keys):
             if lines.setdefault(key, line) != line:

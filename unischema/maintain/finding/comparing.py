@@ -35,13 +35,13 @@ class Difference:
     """Without a key, a row that changed counts as one removed and one added."""
     unchanged: int
     fields: dict[str, list[str]]
-    """The names of those `added`, `removed` and `changed` in their declaration."""
+    """The names of the fields that were `added`, `removed`, or `changed` in their declaration."""
     changed_cells: dict[str, int]
-    """For each field, in how many of the changed rows it differs."""
+    """For each field, the number of changed rows in which it differs."""
     classes: dict[str, dict[str, list[int | None]]]
-    """By field and class name, the rows before and after, where they differ. None where there is no such class."""
+    """By field and class name, the row counts before and after, if they differ. None for a missing class."""
     sources: dict[str, dict[str, int]]
-    """The rows `added`, `removed` and `changed`, for the 100 sources with the most of each."""
+    """The counts of rows `added`, `removed` and `changed`, for the 100 sources with the most of each."""
     examples: dict[str, list[dict[str, Any]]]
     """The first 10 rows `added`, `removed` and `changed`."""
 
@@ -166,7 +166,7 @@ def _changed_examples(old: VersionTable, new: VersionTable, rows: RowChanges, ke
 
 
 def _shown(table: VersionTable, names: Sequence[str], rows: NDArray[np.int64]) -> dict[str, list[Any]]:
-    """By field, a few rows' cells as strict JSON can hold them: a class by name, and bytes or a list by length."""
+    """A few rows' cells by field, in JSON-safe form: classes by name, and bytes and lists by their length."""
     if not (names and len(rows)):
         return {name: [] for name in names}
 

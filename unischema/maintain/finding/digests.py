@@ -19,7 +19,7 @@ _FETCH_ROWS = 1 << 16
 
 
 def scan_digests(table: Table, ascending: NDArray[np.int64], names: Sequence[str]) -> Iterator[GroupDigests]:
-    """Those of each row group that holds any of some rows."""
+    """The digests of each row group that holds any of the rows `ascending`."""
     threads = fetch_threads(table)
     groups = np.flatnonzero(np.diff(np.searchsorted(ascending, table.group_starts))).tolist()
     with closing(map_ahead(lambda group: group_digests(table, group, names), groups, threads, 2 * threads)) as found:
@@ -27,7 +27,7 @@ def scan_digests(table: Table, ascending: NDArray[np.int64], names: Sequence[str
 
 
 def fetch_cells(table: Table, name: str, rows: NDArray[np.int64]) -> Iterator[pa.Array]:
-    """One field of some rows, as it is stored, a few megabytes at a time."""
+    """Yields one field's stored cells for some rows, a few megabytes at a time."""
     row_bytes = int((table.group_bytes // np.maximum(table.group_rows, 1)).max(initial=0)) + 1
     step, fetcher = min(_FETCH_BYTES // row_bytes + 1, _FETCH_ROWS), RowFetcher(table)
     for start in range(0, len(rows), step):

@@ -29,7 +29,7 @@ _LIKELY_FIELDS: tuple[Callable[[UnischemaField], object], ...] = (
 class Duplicates:
     field: str
     version: int | None
-    """The one that the rows' numbers belong to."""
+    """The version that the row numbers refer to."""
     groups: list[list[int]]
     """For each value, the rows that hold it. Ordered by their first rows."""
     other_version: int | None = None
@@ -111,7 +111,7 @@ def _field_of(table: Table, name: str) -> UnischemaField:
 
 
 def _stored_form(field: UnischemaField) -> str:
-    """Two fields' cells can be compared if this is equal."""
+    """Describe how a field is stored. Two fields' cells can be compared only if their descriptions are equal."""
     codec = field.stored_codec
     if not codec.is_native:
         return codec.file_format or f"{field.type_name} by {type(codec).__name__}"
@@ -129,7 +129,7 @@ def _digests(table: Table, name: str) -> tuple[NDArray[np.int64], Digests]:
 
 
 def _by_content(table: Table, name: str, rows: NDArray[np.int64]) -> dict[bytes, list[int]]:
-    """Reads the cells, as different ones can share a digest. A SHA-256 stands for each, so that none is held."""
+    """Group the rows by their cell's SHA-256. The cells are read again, because 64-bit digests can collide."""
     cells = (cell for column in fetch_cells(table, name, rows) for cell in contents(column))
     groups = defaultdict(list)
     for row, cell in zip(rows.tolist(), cells, strict=True):

@@ -23,7 +23,7 @@ class RowChanges:
     changed_from: RowNumbers
     changed_to: RowNumbers
     differing: dict[str, NDArray[np.bool_]]
-    """For each field that differs in some changed rows, in which."""
+    """For each field that differs somewhere, a mask over the changed rows."""
 
 
 def compare_rows(old: Table, new: Table, key: str | None) -> RowChanges:
@@ -34,7 +34,7 @@ def compare_rows(old: Table, new: Table, key: str | None) -> RowChanges:
     removed, added = _rows_of_own_files(old, new), _rows_of_own_files(new, old)
     if len(removed) and len(added):
         was, now = _row_digests(old, removed, names), _row_digests(new, added, names)
-        removed, added = removed[_surplus(was, now)], added[_surplus(now, was)]
+        removed, added = removed[_unpaired(was, now)], added[_unpaired(now, was)]
     if key is None or not (len(removed) and len(added)):
         return RowChanges(added, removed, nothing, nothing, {})
     sources, targets = _paired_by_key(old, removed, new, added, key)
@@ -52,7 +52,7 @@ def compare_rows(old: Table, new: Table, key: str | None) -> RowChanges:
 
 
 def _rows_of_own_files(table: Table, other: Table) -> RowNumbers:
-    """Files are matched by checksum, since a restore copies parts under new names."""
+    """The rows of the files that `other` lacks. Files match by checksum, since a restore renames parts."""
     unmatched = Counter(file.content_key for file in other.files)
     rows = [np.zeros(0, np.int64)]
     for number, file in enumerate(table.files):
@@ -63,15 +63,15 @@ def _rows_of_own_files(table: Table, other: Table) -> RowNumbers:
 
 
 def _row_digests(table: Table, rows: RowNumbers, names: Sequence[str]) -> Digests:
-    """`rows` are ascending, and whole row groups."""
+    """One digest for each row. `rows` must be ascending, and cover whole row groups."""
     digests, done = np.zeros(len(rows), np.uint64), 0
     for group in scan_digests(table, rows, names):
         digests[done : (done := done + len(group.rows))] = combined(group.digests[name] for name in names)
     return digests
 
 
-def _surplus(own: Digests, others: Digests) -> NDArray[np.bool_]:
-    """Which have no partner among the others. Of equal ones, those are the last."""
+def _unpaired(own: Digests, others: Digests) -> NDArray[np.bool_]:
+    """A mask of the digests in `own` left unpaired by `others`. Among equal digests, the last stay unpaired."""
     order = np.argsort(own, kind="stable")
     own, others = own[order], np.sort(others)
     earlier_equals = np.arange(len(own)) - np.searchsorted(own, own)
