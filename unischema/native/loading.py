@@ -14,9 +14,9 @@ _MODULE = "unischema.native.kernels"
 
 
 class Kernels(Protocol):
-    """They work without the GIL, on C-ordered arrays. Images are bytes, with the channels on the last axis.
+    """The C functions. They release the GIL, and take C-ordered arrays. Images are uint8, with channels last.
 
-    They decline whatever is damaged or unusual, and may have written to `out` when they do.
+    They report failure for damaged or unusual input, and may have written to `out` by then.
     """
 
     has_zstd: bool
@@ -28,7 +28,7 @@ class Kernels(Protocol):
         """Each file's height and width."""
 
     def check_jpegs(self, files: Sequence[bytes | memoryview], /) -> list[bytes | None]:
-        """For each of a list of files that is flawless, its seek points, which are empty for a small one."""
+        """Validate each JPEG, and return its seek points: empty for a small file, and None for one with any flaw."""
 
     def decode_jpegs(
         self,
@@ -38,14 +38,14 @@ class Kernels(Protocol):
         seek_points: Sequence[bytes | memoryview] = ...,
         /,
     ) -> bytes:
-        """For each of a list of files, 1 if it was decoded into its row.
+        """Decode each file into its row of `out`. Returns one byte for each file: 1 if it was decoded.
 
         With `placements`, which holds `Placement.numbers` for each as float64, a file is cropped, scaled and mirrored
         on the way. The row's margins are left as they are. Seek points that aren't the file's own are ignored.
         """
 
     def place_pixels(self, image: NDArray[Any], placement: NDArray[Any], out: NDArray[Any], /) -> bool:
-        """The same for an image that is already decoded, of one or three channels."""
+        """Crop, scale and mirror as `decode_jpegs` does, for a decoded image of one or three channels."""
 
     def draw_crops(
         self,
@@ -56,13 +56,13 @@ class Kernels(Protocol):
         placements: NDArray[Any],
         /,
     ) -> None:
-        """Set the window and the mirroring of each placement that has a size, from its seed of uint64."""
+        """Fill in a random crop window and flip for each placement that has a size, from its uint64 seed."""
 
     def unfilter_png(self, rows: bytes, out: NDArray[Any], /) -> bool:
-        """False if a row names a filter that doesn't exist."""
+        """Undo PNG's row filters into `out`. Returns False if a row has an invalid filter type."""
 
     def read_chunks(self, chunks: list[tuple[memoryview, bool, bytes | None, NDArray[Any]]], /) -> bytes:
-        """For each (Parquet column chunk, whether it is in zstd, each value's prefix, out), 1 if it was read.
+        """Read Parquet column chunks, given as (chunk, is zstd, each value's prefix, out). Returns 1 for each one read.
 
         With a prefix of None, `out` gets where each binary cell starts and ends in the chunk, as int64.
         """
@@ -97,7 +97,7 @@ def _kernels_or_reason() -> Kernels | str:
 
 
 def _from_archive() -> Kernels | None:
-    """Spark's executors run this package from a zip, out of which Python loads no compiled module."""
+    """Load the kernels when this package runs from a zip, as on Spark's executors. Python can't import them from it."""
     import importlib.resources
     import importlib.util
 
