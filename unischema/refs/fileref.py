@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import reprlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
@@ -61,7 +62,7 @@ class FileRef:
     def __post_init__(self) -> None:
         object.__setattr__(self, "url", urls.normalize(self.url))
         if self.member is not None and not isinstance(self.member, str):
-            raise UsageError(f"member must be a name, not {self.member!r}.")
+            raise UsageError(f"member must be a name, not {reprlib.repr(self.member)}.")
         if self.compression is not None:
             check_choice(self.compression, COMPRESSIONS, "compression")
         check_count(self.start, "start", 0)
@@ -72,12 +73,12 @@ class FileRef:
         elif self.member is not None and self.start:
             raise UsageError("A reference to a member takes both start and end, or neither.")
         if not isinstance(self.metadata, Mapping):
-            raise UsageError(f"metadata must be a mapping, not {self.metadata!r}.")
+            raise UsageError(f"metadata must be a mapping, not {reprlib.repr(self.metadata)}.")
         object.__setattr__(self, "metadata", _frozen(self.metadata))
 
     @property
     def name(self) -> str:
-        """How messages call it: without any password or signature that the URL holds."""
+        """The name to show in messages, without any password or signature that the URL holds."""
         place = urls.redact(self.url)
         return place if self.member is None else f"{place}, member {self.member!r}"
 
@@ -95,7 +96,7 @@ class FileRef:
         return self.replace(metadata={**self.metadata, **metadata})
 
     def to_string(self) -> str:
-        """The bare URL where that says it all, else compact JSON."""
+        """The reference as a string: the bare URL if no other field is set, and otherwise compact JSON."""
         parts = {
             "u": self.url,
             "m": self.member,
@@ -212,7 +213,7 @@ class FileRef:
         store = as_storage(storage)
         ref = locate(self, store)
         with ref.open(store) as stream:
-            if ref.member is not None and ref.end is None:  # it has no range in the file
+            if ref.member is not None and ref.end is None:  # a member of a zip or of a nested archive
                 raise cannot_seek(ref.name)
             pieces = split_stream(stream, ref.name, n, format, key_split)
         return [
@@ -264,7 +265,7 @@ def as_storage(storage: StorageLike) -> ArchiveStorage:
 
 
 def _frozen(value: Any) -> Any:
-    """A read-only copy, of only such values as come back equal from JSON."""
+    """A read-only copy of metadata. Raises UsageError for a value that wouldn't survive a round trip through JSON."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -273,4 +274,4 @@ def _frozen(value: Any) -> Any:
         return tuple(_frozen(item) for item in value)
     if hasattr(value, "tolist"):
         return _frozen(value.tolist())
-    raise UsageError(f"metadata holds only what JSON can (text, numbers, lists, text keys), not {value!r}.")
+    raise UsageError(f"metadata holds only what JSON can (text, numbers, lists, text keys), not {reprlib.repr(value)}.")

@@ -78,7 +78,7 @@ def _line_ends(stream: BinaryIO, wanted: list[int]) -> list[int]:
 
 
 def _sample_ends(stream: BinaryIO, name: str, key_split: KeySplit) -> list[int]:
-    """The ends of members after which a cut parts no sample, and no link from its target."""
+    """The offsets at which a tar can be cut without splitting a sample, or separating a link from its target."""
     members = list(Scanner(stream, name))
     by_name = {(member.archive, clean_name(member.name)): member for member in members}
 
