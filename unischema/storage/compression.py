@@ -42,7 +42,7 @@ def decompressed(stream: BinaryIO, name: str) -> tuple[BinaryIO, str | None]:
 
 
 def zlib_decompressed(stream: BinaryIO, name: str) -> BinaryIO:
-    """For a caller that expects zlib, whose two first bytes are too few to tell it from text. Closes `stream` too."""
+    """Decompress zlib, which has to be asked for: its two-byte header could be text. Closing also closes `stream`."""
     return cast(BinaryIO, io.BufferedReader(_Decompressing(stream, "zlib", name), 1 << 18))
 
 

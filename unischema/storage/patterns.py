@@ -16,7 +16,7 @@ MAX_BRACE_NAMES = 1_000_000
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PATTERN = re.compile(r"[*?\[{]")
-_JOINT = re.compile(r"::(?![0-9a-fA-F:]*\])")  # but not within an IPv6 address
+_SEPARATOR = re.compile(r"::(?![0-9a-fA-F:]*\])")  # the `::` between patterns, but not one in an IPv6 address
 # What browsers, aria2, WinSCP, Hadoop, gsutil, the AWS CLI and editors call a file while they write it.
 _UNFINISHED = re.compile(
     r"(?:\.(?:tmp|temp|part|partial|crdownload|download|filepart|incomplete|inprogress|aria2|_copying_)"
@@ -59,9 +59,9 @@ def is_unfinished(path: str) -> bool:
 
 def split_joined(pattern: urls.UrlLike, base: str | None = None) -> list[urls.UrlLike]:
     """`a-*.tar::b-*.tar` as two patterns, as WebDataset reads it. A name that has `::` in it stays whole."""
-    if not isinstance(pattern, str) or not (joint := _JOINT.search(pattern)):
+    if not isinstance(pattern, str) or not (joint := _SEPARATOR.search(pattern)):
         return [pattern]
-    parts = _JOINT.split(pattern)
+    parts = _SEPARATOR.split(pattern)
     if urls.scheme(urls.normalize(parts[0] or ".", base)) != "file":
         is_one_name = "://" in parts[0] and not all("://" in part for part in parts)
     else:
@@ -85,7 +85,7 @@ def fixed_start(pattern: str, storage: Storage) -> str:
 
 
 def _is_there(url: str, storage: Storage) -> bool:
-    """False for a long brace pattern too, which no file system would take for a name."""
+    """Whether the URL exists. False for a name that is too long for a file system, such as a long brace pattern."""
     if url.startswith("/") and len(os.fsencode(urls.basename(url))) > 255:
         return False
     return not (url.count("/") == 2 and "://" in url) and storage.exists(url)

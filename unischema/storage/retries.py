@@ -27,7 +27,7 @@ T = TypeVar("T")
 OPTION, VARIABLE = "retry_seconds", "UNISCHEMA_RETRY_SECONDS"
 DEFAULT_SECONDS = 120.0
 BRIEF_SECONDS = 3.0
-"""For a clean-up, and for a store that may simply be misnamed."""
+"""The shorter retry time for clean-ups, and for an unreachable store whose name may just be wrong."""
 _BYTES_A_SECOND = 1 << 20
 _TICK_SECONDS = 0.2
 _WARN_AFTER_SECONDS = 10
@@ -42,14 +42,14 @@ class UnsupportedError(RefusedError):
 
 
 class GaveUpError(OSError):
-    """Time is up. A request that is part of another is thus never retried twice over."""
+    """The deadline has passed. This error is never retried, so nested requests don't multiply their retries."""
 
 
 class NoCredentialsError(OSError):
-    """None were found, which may be only because a role's lookup failed."""
+    """No credentials were found. This may be temporary, if the lookup of an instance's role failed."""
 
 
-_LASTING = (
+_PERMANENT = (
     *(UnischemaError, RefusedError, GaveUpError, PermissionError, FileNotFoundError, FileExistsError),
     *(NotADirectoryError, IsADirectoryError, NotImplementedError, TypeError, AttributeError),
 )
@@ -58,14 +58,14 @@ _LASTING = (
 def error_for_status(status: int, text: str) -> OSError:
     """The error that an HTTP status stands for."""
     kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
-    passing = status in (408, 429) or status >= 500
-    return (UnsupportedError if status == 501 else kinds.get(status, OSError if passing else RefusedError))(text)
+    retryable = status in (408, 429) or status >= 500
+    return (UnsupportedError if status == 501 else kinds.get(status, OSError if retryable else RefusedError))(text)
 
 
 def pauses() -> Iterator[float]:
-    """The waits between attempts. They vary, so that tasks which were throttled together don't return together."""
+    """The waits between attempts, with jitter so that tasks that were throttled together don't retry together."""
     for longest in itertools.chain((0.1, 0.2, 0.5, 1, 2, 4), itertools.repeat(8)):
-        yield longest * (0.5 + os.urandom(1)[0] / 512)  # `random` may be seeded by the user, and is theirs
+        yield longest * (0.5 + os.urandom(1)[0] / 512)  # not `random`, whose state belongs to the user
 
 
 class Retries:
@@ -95,8 +95,8 @@ class Retries:
     def run(self, request: Callable[[], T], size: int = 0, *, times_out: bool = False) -> T:
         """Repeat a request that is safe to repeat, until it succeeds, fails for good or runs out of time.
 
-        `size` is the number of bytes that it carries, for which it gets more time. `times_out` says that the client
-        notices silence by itself: the first attempt may then go on for as long as data flows.
+        `size` is the number of bytes that the request transfers, which extends its deadline. `times_out` says that the
+        client has its own idle timeout: the first attempt may then go on for as long as data flows.
         """
         began, waits, warned = time.monotonic(), pauses(), False
         limit = began + self.seconds + size / _BYTES_A_SECOND
@@ -106,7 +106,7 @@ class Retries:
             if not attempt.finishes_by(math.inf if times_out and fault is None else limit):
                 raise _gave_up(fault, began)
             fault = attempt.fault
-            if fault is None or _is_lasting(fault):
+            if fault is None or _is_permanent(fault):
                 self._known_to_exist = True
                 return attempt.outcome()
             patience = self.briefly().seconds if self._may_be_misnamed(fault) else self.seconds
@@ -114,7 +114,7 @@ class Retries:
             if pause is None or left <= 0:
                 raise fault if isinstance(fault, NoCredentialsError) else _gave_up(fault, began)
             if not warned and time.monotonic() - began > _WARN_AFTER_SECONDS:
-                warned = True  # only the fault's kind, as its text may hold credentials
+                warned = True  # log only the error's type, as its text may hold credentials
                 log.warning("A store is failing (%s). Trying for %.0f s more.", type(fault).__name__, left)
             _sleep(min(pause, left))
 
@@ -165,10 +165,10 @@ class _Attempt(Generic[T]):
             self._outcome, self._failed = error, True
 
 
-def _is_lasting(fault: Exception) -> bool:
+def _is_permanent(fault: Exception) -> bool:
     full = getattr(fault, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
     distrusted = any(isinstance(each, ssl.SSLCertVerificationError) for each in _causes(fault))
-    return isinstance(fault, _LASTING) or full or distrusted
+    return isinstance(fault, _PERMANENT) or full or distrusted
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

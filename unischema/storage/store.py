@@ -33,7 +33,7 @@ _worker = PerProcess(_Worker)
 
 
 def work_for(job: str) -> None:
-    """Say that this process runs a job's tasks. They share their clients, so credentials are looked up only once."""
+    """Declare that this process runs a job's tasks, which then share clients and look up credentials only once."""
     worker = _worker.get()
     if worker.job != job:
         worker.job, worker.backends = job, {}
@@ -124,7 +124,7 @@ class Storage:
         return sorted(entries, key=lambda entry: entry.url)
 
     def as_matched(self, entry: FileInfo, pattern: str, is_last: bool) -> FileInfo:
-        """What an entry stands for when one part of a glob matches it. `*.zip` may make it a folder."""
+        """A hook for globs, called on each entry that `pattern` matches. A subclass may make an archive a folder."""
         return entry
 
     def walk(self, url: str) -> Iterator[FileInfo]:
@@ -133,7 +133,7 @@ class Storage:
             yield from self.backend(url).walk(url)
 
     def is_plain_folder(self, url: str) -> bool:
-        """Whether the store itself can list it, as it can't a folder in an archive or on a web server."""
+        """Whether the store itself can list this folder. It can't list one inside an archive or on a web server."""
         return not urls.is_http(url)
 
     def walk_after(self, url: str, after: str) -> Iterator[FileInfo]:
@@ -177,7 +177,7 @@ class Storage:
             stream.write(data)
 
     def create_if_absent(self, url: str, data: bytes) -> bool:
-        """Whether this call created the file. After a StorageError, only reading it back can tell."""
+        """Create the file unless it exists, and return whether it did. After a StorageError, read it back to know."""
         with self.explain_errors("create", url):
             try:
                 self.backend(url).create_if_absent(url, data)
@@ -235,7 +235,7 @@ class Storage:
         except (FileNotFoundError, NotADirectoryError):
             raise NotFoundError(f"Can't {action} {urls.redact(url)}: no such file or folder. Check the path.") from None
         except NoCredentialsError as error:
-            # In a task, a role's lookup is the likely cause, and the task is worth running again.
+            # In a task, the likely cause is a failed lookup of the instance's role, so the task is worth retrying.
             raise (StorageError if _worker.get().job else UsageError)(str(error)) from None
         except IsADirectoryError:
             raise UsageError(f"Can't {action} {urls.redact(url)}: it is a folder. Name a file.") from None

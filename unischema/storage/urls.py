@@ -8,6 +8,7 @@ import hashlib
 import os
 import posixpath
 import re
+import reprlib
 from urllib.parse import quote, unquote
 
 from unischema.errors import UsageError
@@ -44,7 +45,7 @@ def normalize(url: UrlLike, base: str | None = None) -> str:
     """One spelling for each place. A relative path starts at the folder `base`, or at the working folder."""
     text = os.fspath(url) if isinstance(url, str | os.PathLike) else None
     if not text or "\0" in text:
-        raise UsageError(f"Expected a path or URL, not {url!r}.")
+        raise UsageError(f"Expected a path or URL, not {reprlib.repr(url)}.")
     if text[:6].lower() == "file:/":
         path = re.sub(r"^file:(//(localhost(?=/))?)?", "", text, flags=re.IGNORECASE)
         # Path.as_uri() percent-encodes, while Spark users write file:// before a plain path.
@@ -104,7 +105,7 @@ def relative(url: str, folder: str) -> str:
 
 
 def identity(url: str) -> str:
-    """A URL as the ledger names it. `download?id=1` and `download?id=2` differ by a hash, so no secret is stored."""
+    """The URL as the ledger records it. A query that names the file is stored as a hash, so no secret is stored."""
     query = url.partition("?")[2].partition("#")[0] if is_http(url) else ""
     naming = "&".join(sorted(each for each in query.split("&") if each and not _CREDENTIAL.match(each)))
     return redact(url) + (naming and f" (query {hashlib.sha256(naming.encode()).hexdigest()[:16]})")

@@ -110,7 +110,7 @@ class AzureBackend(ObjectStore):
             if status != 416:
                 raise
             return Download(b"", 0)
-        # These properties give the range's size, and not the blob's.
+        # `found.size` is the size of the range, so the blob's size is taken from Content-Range.
         info = self.listed(key, -1, found.last_modified.timestamp(), found.etag)
         size = int(found.content_range.rpartition("/")[2])
         return Download(data, size, info, is_gzip_encoding(found.content_settings.content_encoding))
@@ -171,7 +171,7 @@ class AzureBackend(ObjectStore):
             raise OSError(state)
 
     def _may_equal(self, key: str, md5: bytes | None) -> bool:
-        """A blob that was uploaded in blocks has no MD5."""
+        """Whether the blob's MD5 matches, or either is unknown. A blob that was uploaded in blocks has no MD5."""
         return not md5 or self.call(key, "get_blob_properties").content_settings.content_md5 in (None, md5)
 
     def remove_empty_folder(self, url: str) -> None:
@@ -204,4 +204,4 @@ class _BlockUpload(PartUpload):
         self._store.call(self._key, "commit_block_list", list(self._blocks.values()))
 
     def abort(self) -> None:
-        """There is no such request. Azure drops blocks that are never committed, after a week."""
+        """Do nothing: Azure has no abort request, and drops uncommitted blocks after a week."""

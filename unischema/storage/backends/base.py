@@ -20,7 +20,7 @@ Allocate = Callable[[int], memoryview]
 
 @dataclass(slots=True, unsafe_hash=True)
 class FileInfo:
-    """Never changed once made. It isn't frozen only because that makes millions of them slow to create."""
+    """Treat this as immutable. It isn't frozen only because frozen dataclasses are slow to create by the million."""
 
     url: str
     size: int
@@ -29,7 +29,7 @@ class FileInfo:
     etag: str | None = None
     is_dir: bool = False
     stamp: int | None = None
-    """A local file's inode and ctime, mixed. It changes when a file is replaced, even by one of its size and mtime."""
+    """A hash of a local file's inode and ctime. It changes on replacement, even if size and mtime are equal."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileInfo, (self.url, self.size, self.mtime, self.etag, self.is_dir, self.stamp)
@@ -39,7 +39,7 @@ class Backend(ABC):
     """A read-only store needs only `stat` and `read`. All URLs are normalised."""
 
     remote = True
-    """Whether reads are worth running ahead, and side by side."""
+    """Whether reads are slow enough to be worth prefetching and running in parallel."""
     has_folders = True
     """Whether a folder exists apart from the files in it."""
     exclusive_create = False
@@ -110,7 +110,7 @@ class Backend(ABC):
             raise FileExistsError(url)
 
     def has_exclusive_create(self, folder: str) -> bool:
-        """Whether `create_if_absent` is atomic in this folder. Where stores of one kind differ, it is tried out."""
+        """Whether `create_if_absent` is atomic in this folder. Where that varies by server, a test write tells."""
         return self.exclusive_create
 
     def move(self, source: str, target: str) -> None:

@@ -134,7 +134,7 @@ class CommandOutput(io.RawIOBase):
 
 @contextlib.contextmanager
 def command_input(arguments: Sequence[str], description: str) -> Iterator[BinaryIO]:
-    """A stream into a command, which is waited for. After an error it is stopped before it sees the end."""
+    """A stream to a command's stdin. The block waits for the command, or on an error stops it before it sees EOF."""
     import subprocess
 
     process = subprocess.Popen(arguments, stdin=subprocess.PIPE)

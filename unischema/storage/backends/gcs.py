@@ -48,7 +48,7 @@ class GcsBackend(ObjectStore):
 
     @contextlib.contextmanager
     def _client(self) -> Iterator[Any]:
-        """For one request. A client that found no credentials stays anonymous, so it is replaced once it is refused."""
+        """The client for one request. If it has no credentials and is refused, a new client looks for them again."""
         client = self._fs
         try:
             with _as_os_errors():
@@ -73,7 +73,7 @@ class GcsBackend(ObjectStore):
         # Without Accept-Encoding, the store would decompress a gzipped object and ignore the range.
         asked = {"Range": f"bytes={start}-{'' if end is None else end - 1}", "Accept-Encoding": "gzip"}
         try:
-            path = self._beside_base("download") + _OBJECT
+            path = self._service_url("download") + _OBJECT
             headers, body = self.call("GET", path, self._bucket, key, alt="media", headers=asked)
         except RefusedError as error:
             if getattr(error.__cause__, "code", None) != _PAST_THE_END:
@@ -83,14 +83,14 @@ class GcsBackend(ObjectStore):
         return Download(data, size, None, is_gzip_encoding(headers.get("Content-Encoding")))
 
     def _read(self, url: str, start: int, end: int | None) -> Download:
-        """gcsfs repeats a request that timed out, so only our deadline bounds it, and that needs the size."""
+        """Read with a known size. gcsfs retries timeouts itself, so we need our size-based deadline to stop it."""
         key = self.key(url)
         if end is not None:
             return self.retries.run(lambda: self.get(key, start, end), end - start)
         first = self.retries.run(lambda: self.get(key, start, start + FIRST_READ_BYTES))
         if first.is_encoded or start + len(first.data) >= first.size:
             return first
-        info = self.stat(url)  # all again, in one request, so that no two versions are mixed
+        info = self.stat(url)  # read it all again in one request, so as not to mix two versions
         return self._read_unchanged(info, start, max(info.size, first.size))
 
     def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
@@ -111,7 +111,7 @@ class GcsBackend(ObjectStore):
             raise self._no_bucket() from None
 
     def begin_upload(self, key: str) -> PartUpload:
-        path = self._beside_base("upload") + "b/{}/o"
+        path = self._service_url("upload") + "b/{}/o"
         try:
             headers, _ = self.call("POST", path, self._bucket, uploadType="resumable", json={"name": key})
         except FileNotFoundError:
@@ -131,7 +131,7 @@ class GcsBackend(ObjectStore):
                 )
             )
 
-    def _beside_base(self, service: str) -> str:
+    def _service_url(self, service: str) -> str:
         return f"{self._fs.base.removesuffix('storage/v1/')}{service}/storage/v1/"
 
     def _info(self, found: Mapping[str, Any]) -> FileInfo:
@@ -144,7 +144,7 @@ class GcsBackend(ObjectStore):
 
 
 class _ResumableUpload(PartUpload):
-    """Every part but the last must be a multiple of 256 KiB, and the last must name the size. So one is held back."""
+    """Holds one part back: the last part must state the total size, and the others be multiples of 256 KiB."""
 
     def __init__(self, store: GcsBackend, location: str) -> None:
         self._store = store
@@ -175,7 +175,7 @@ class _ResumableUpload(PartUpload):
 
 
 def _for_any_project(options: Mapping[str, Any]) -> dict[str, Any]:
-    """gcsfs also passes over a login whose project isn't `project`, which we need only to say who pays."""
+    """Options without `project`, as gcsfs ignores a login of another project. It is kept only for requester pays."""
     chosen = {**options, "project": ""}
     if options.get("requester_pays") is True and options.get("project"):
         chosen["requester_pays"] = options["project"]

@@ -62,7 +62,7 @@ class FsspecBackend(Backend):
         try:
             return self._uncached().ls(path, detail=True)
         except FileNotFoundError as error:
-            # Some stores look at each entry in turn, and fail in the same way when only one of those has vanished.
+            # Some stores stat each entry, and raise FileNotFoundError if a single entry vanishes meanwhile.
             if self._uncached().info(path).get("type") != "directory":
                 raise
             raise OSError(f"the folder changed while it was listed: {error}") from None

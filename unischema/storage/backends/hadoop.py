@@ -107,7 +107,7 @@ def _translate(s3a: Mapping[str, str]) -> dict[str, Any]:
     if region := s3a.get("endpoint.region"):
         options["client_kwargs"] = {"region_name": region}
     if style := {"true": "path", "false": "virtual"}.get(s3a.get("path.style.access", "").lower()):
-        # No bucket's name can go before an IP address, so the Java SDK uses paths there whatever is set.
+        # A bucket's name can't be prefixed to an IP address, so the Java SDK always uses path style for one.
         is_address = re.search(r"://([\d.]+|\[.*\])(:|/|$)", options.get("endpoint_url", ""))
         options["config_kwargs"] = {"s3": {"addressing_style": "path" if is_address else style}}
     if host := s3a.get("proxy.host"):
@@ -116,7 +116,7 @@ def _translate(s3a: Mapping[str, str]) -> dict[str, Any]:
     if s3a.get("requester.pays.enabled", "").lower() == "true":
         options["requester_pays"] = True
     if algorithm := s3a.get("encryption.algorithm") or s3a.get("server-side-encryption-algorithm"):
-        # Any other method is passed on for the S3 backend to refuse: a job that never uses S3 must still run.
+        # An unknown algorithm is left for the S3 backend to refuse, so that a job that never uses S3 still runs.
         extra = {"ServerSideEncryption": _ENCRYPTION.get(algorithm, algorithm)}
         key = s3a.get("encryption.key") or s3a.get("server-side-encryption.key")
         if key and algorithm in ("SSE-KMS", "DSSE-KMS"):

@@ -29,7 +29,7 @@ HELD_BYTES = 32 << 20
 _PAGE_ENTRIES = 10_000
 # The library would otherwise retry for 3 minutes beneath our own retries.
 _TRY_EACH_NAMENODE_ONCE = {"dfs.client.failover.max.attempts": "5", "dfs.client.failover.sleep.max.millis": "10"}
-_PASSING = re.compile(
+_RETRYABLE = re.compile(
     r"Standby|Retriable|SafeMode|NotReplicatedYet|LeaseExpired|IOError|IOException|DataTransfer|BlocksNotFound"
     r"|Checksum|InternalError|OperationFailed|RPCResponse"
 )
@@ -62,7 +62,8 @@ class _ForkGuard:
 
     def _in_child(self) -> None:
         for client in self.clients:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))  # unlike a global, this outlasts shutdown
+            # A leaked reference outlasts shutdown; a global wouldn't.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
         if self._has_read:
             self._safe_from = time.monotonic() + self.POOL_EXPIRY_SECONDS
 
@@ -83,7 +84,7 @@ class HdfsBackend(Backend):
 
     @functools.cached_property
     def _streaming_client(self) -> Any:
-        """For a file too large to hold. We can't send that again, so the library's own retries stand in for ours."""
+        """The client for files too large to buffer. We can't resend those, so it keeps the library's own retries."""
         return self._new_client({})
 
     def _new_client(self, defaults: Mapping[str, str]) -> Any:
@@ -118,7 +119,7 @@ class HdfsBackend(Backend):
             return length if length > most else bytes(file.read_range(start, length)) if length > 0 else b""
 
         _fork_guard.before_read()
-        # The time allowed depends on the size, so a large read first only finds that out.
+        # The deadline depends on the size, so for a large read the first request only returns the length.
         data = self._retried(lambda: read_up_to(HELD_BYTES // 4))
         return data if isinstance(data, bytes) else cast(bytes, self._retried(lambda: read_up_to(math.inf), data))
 
@@ -191,7 +192,7 @@ class HdfsBackend(Backend):
             except FileNotFoundError:
                 if not is_repeat:
                     raise
-                self._client.get_file_info(target)  # the attempt whose reply was lost has moved it there
+                self._client.get_file_info(target)  # an earlier attempt moved it, but its reply was lost
 
         self._retried(rename)
 
@@ -215,7 +216,7 @@ class HdfsBackend(Backend):
 
 
 class _Writer(io.RawIOBase):
-    """Holds a small file, which can then be sent as often as it takes. Streams a large one."""
+    """Buffers a small file, so that sending it can be retried. Streams a large one."""
 
     def __init__(self, open_file: Callable[[], Any], retries: Retries) -> None:
         self._open_file = open_file
@@ -248,13 +249,13 @@ class _Writer(io.RawIOBase):
 
 @contextlib.contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """The NameNode's errors arrive as RuntimeErrors that hold a Java stack."""
+    """Convert the NameNode's errors, which arrive as RuntimeErrors that hold a Java stack, to OSErrors."""
     try:
         yield
     except RuntimeError as error:
         text = " ".join(re.split(r"\n\s*at |\\n\\tat ", str(error))[0].split())
         kind = next((kind for name, kind in _JAVA_ERRORS.items() if name in text), None)
-        raise (kind or (OSError if _PASSING.search(text) else RefusedError))(text) from None
+        raise (kind or (OSError if _RETRYABLE.search(text) else RefusedError))(text) from None
     except OSError as error:
         if "failed to lookup address" in str(error):
             raise socket.gaierror(str(error)) from None

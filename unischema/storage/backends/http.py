@@ -109,7 +109,7 @@ class HttpBackend(Backend):
 
 
 class _SafeRedirects(urllib.request.HTTPRedirectHandler):
-    """Follows redirects, but shows the user's headers to no other server."""
+    """Follows redirects, but doesn't send the user's headers to another server."""
 
     def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
         request = super().redirect_request(req, fp, code, msg, headers, newurl)
@@ -119,7 +119,7 @@ class _SafeRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class _CheckedBody(io.RawIOBase):
-    """A response that fails when it ends early, which `http.client` lets pass in sized reads."""
+    """A response body that raises if it ends early. `http.client` doesn't check that in reads of a given size."""
 
     def __init__(self, response: HTTPResponse) -> None:
         self._response = response
@@ -139,7 +139,7 @@ class _CheckedBody(io.RawIOBase):
 
 
 def _is_encoded(url: str, response: HTTPResponse) -> bool:
-    """Some servers label every .gz file with this encoding, though the compressed file is the one that is meant."""
+    """Whether to undo gzip. Not for a .gz file: some servers label those as encoded, but the user wants the gzip."""
     is_gz_file = urls.basename(url).lower().endswith((".gz", ".tgz"))
     return is_gzip_encoding(response.headers.get("Content-Encoding")) and not is_gz_file
 

@@ -30,7 +30,7 @@ class LocalBackend(Backend):
                 if start:
                     file.seek(start)
                 return file.read(-1 if end is None else end - start)
-        # pread needs half the system calls of a file object, and after each the thread must wait for the GIL.
+        # pread makes half as many system calls as a file object, and each call means waiting for the GIL again.
         descriptor, pieces = os.open(url, os.O_RDONLY), []
         try:
             while start < end and (piece := os.pread(descriptor, end - start, start)):
@@ -92,7 +92,7 @@ class LocalBackend(Backend):
     def has_exclusive_create(self, folder: str) -> bool:
         """Try a hard link, which `create_if_absent` needs and which mounted object stores and FAT lack."""
         nearest = folder
-        while not os.path.isdir(nearest):  # a job that then fails must leave no new folder
+        while not os.path.isdir(nearest):  # probe in an existing folder, so a failed job leaves no new one
             nearest = os.path.dirname(nearest)
         link = os.path.join(nearest, temporary_name())
         with _temporary_beside(link) as (file, temporary):
@@ -110,7 +110,7 @@ class LocalBackend(Backend):
         for last_try in (False, False, False, True):
             try:
                 return os.replace(source, target)
-            except FileNotFoundError:  # the source, or else the target's folder
+            except FileNotFoundError:  # either the source or the target's folder is missing
                 if last_try or not os.path.lexists(source):
                     raise
                 _make_folder(os.path.dirname(target))
@@ -132,7 +132,7 @@ def names_in(folder: str) -> Iterator[tuple[str, bool]]:
 
 
 def stat_listed(path: str) -> FileInfo | None:
-    """None for a file that has gone since it was listed. A broken link stays, so that it is reported."""
+    """Stat a listed path. None if it has gone since. A broken link is kept, so that it gets reported."""
     try:
         return _info(path, os.stat(path))
     except OSError as error:

@@ -29,7 +29,7 @@ class Download(NamedTuple):
 
     data: bytes
     size: int
-    """Of all the stored bytes. 0 if the range began past their end."""
+    """The size of the whole stored object, or 0 if the range began past its end."""
     info: FileInfo | None = None
     """The object as the same reply describes it, if it does."""
     is_encoded: bool = False
@@ -37,11 +37,11 @@ class Download(NamedTuple):
 
 
 class PartUpload(ABC):
-    """One large file on its way. Each method is one attempt, and is safe to repeat."""
+    """A multipart upload in progress. Each method makes one attempt, and is safe to repeat."""
 
     @abstractmethod
     def send(self, number: int, offset: int, data: bytes) -> None:
-        """Parts count from 1."""
+        """Upload one part. Parts are numbered from 1."""
 
     @abstractmethod
     def finish(self, size: int) -> None: ...
@@ -64,18 +64,18 @@ class ObjectStore(Backend):
 
     @abstractmethod
     def head(self, key: str) -> tuple[FileInfo, str | None]:
-        """An object, and the `writer` that `put` was given."""
+        """An object's `FileInfo`, and the `writer` that `put` was given for it."""
 
     @abstractmethod
     def get(self, key: str, start: int, end: int | None) -> Download: ...
 
     @abstractmethod
     def list_page(self, prefix: str, recursive: bool, token: str | None, most: int, after: str) -> Page:
-        """A store that `lists_key_ranges` skips the keys that sort before `after`."""
+        """One page of a listing. A store that `lists_key_ranges` skips the keys that sort before `after`."""
 
     @abstractmethod
     def put(self, key: str, data: bytes, writer: str | None = None) -> None:
-        """With a `writer`, store that name with the object, and raise FileExistsError if there is one already."""
+        """Upload an object. With `writer`, tag the object with it, and raise FileExistsError if the key exists."""
 
     @abstractmethod
     def begin_upload(self, key: str) -> PartUpload: ...
@@ -120,7 +120,7 @@ class ObjectStore(Backend):
         return cast(BinaryIO, ContentDecoder(stored))
 
     def _content(self, url: str, download: Download, start: int, end: int | None) -> bytes:
-        """The ranges of an encoded object count its compressed bytes, so it has to be read again from its start."""
+        """The file's bytes in a range. A gzip-encoded object is read from its start, as ranges count stored bytes."""
         if download.is_encoded or (start and not download.size and self.stat(url).size < 0):
             return read_slice(cast(io.RawIOBase, self.open_unsized(self.stat(url))), start, end)
         return download.data
@@ -153,7 +153,7 @@ class ObjectStore(Backend):
                 request = functools.partial(self.list_page, prefix, recursive, token, most, after)
                 entries, token = self.retries.run(request)
             except FileNotFoundError as error:
-                # Callers take "not found" for an empty folder, which would drop the pages still to come.
+                # Callers treat "not found" as an empty folder, so mid-listing it must become another error.
                 raise RefusedError(f"the listing broke off: {error}") if token else error from None
             yield entries
             if not token:
@@ -177,7 +177,7 @@ class ObjectStore(Backend):
             try:
                 return self.retries.run(lambda: self.put(key, data, writer), len(data))
             except FileExistsError:
-                # When a reply is lost the request is sent again, and then the file in the way is our own.
+                # If a reply was lost and the request was retried, the existing file is the one that we wrote.
                 if self.retries.run(lambda: self.head(key))[1] == writer:
                     return None
                 raise
@@ -186,7 +186,7 @@ class ObjectStore(Backend):
         return self.check_then_create(url, data)
 
     def has_exclusive_create(self, folder: str) -> bool:
-        """Some compatible stores and emulators refuse the condition, and some ignore it, so try it."""
+        """Test a conditional write, because some compatible stores and emulators refuse or ignore the condition."""
         key = self.key(urls.join(folder, temporary_name()))
         self.retries.run(lambda: self.put(key, b"first"))
         try:

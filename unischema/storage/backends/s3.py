@@ -29,7 +29,7 @@ LARGEST_COPY = 5 << 30
 COPY_PART_BYTES = 1 << 30
 
 _CREDENTIALS = {"key", "secret", "token", "anon", "profile", "username", "password", "session"}
-_PASSING = {
+_RETRYABLE = {
     *("RequestTimeout", "SlowDown", "Throttling", "InternalError", "IncompleteBody", "BadDigest"),
     *("XAmzContentSHA256Mismatch", "OperationAborted"),
     "ConditionalRequestConflict",  # another writer's request is in flight, and may yet fail
@@ -51,7 +51,7 @@ class S3Backend(ObjectStore):
         known += ["profile", "use_listings_cache", "skip_instance_cache"]
         check_keys(self._options, sorted(known), "storage_options for s3")
         self._reconnecting = threading.Lock()
-        copy.copy(retries).run(self._connect)  # a copy, as having a client doesn't show that the store exists
+        copy.copy(retries).run(self._connect)  # a copy, so the store isn't yet marked as known to exist
         self._is_amazon = self._endpoint.endswith(".amazonaws.com")
         self.lists_key_ranges = not self._bucket.endswith("--x-s3")  # S3 Express lists in no order
         self.lists_in_order = self._is_amazon and self.lists_key_ranges
@@ -76,7 +76,7 @@ class S3Backend(ObjectStore):
         return self._info(key, reply["ContentLength"], reply), tags.get(WRITER_TAG)
 
     def get(self, key: str, start: int, end: int | None) -> Download:
-        """Content-Encoding is left alone, as AWS's own tools leave it: a listing doesn't show it."""
+        """Fetch a range. Content-Encoding is ignored, as AWS's own tools ignore it: a listing doesn't show it."""
         span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
         try:
             reply = self.call("get_object", Key=key, **span)
@@ -141,7 +141,7 @@ class S3Backend(ObjectStore):
             return reply
         except exceptions.NoCredentialsError:
             with self._reconnecting:
-                if self._fs is client:  # a client never looks a second time
+                if self._fs is client:  # a client looks for credentials only once
                     self._connect()
             raise NoCredentialsError(
                 f"No credentials were found for s3://{self._bucket}. Set AWS_ACCESS_KEY_ID and "
@@ -162,7 +162,7 @@ class S3Backend(ObjectStore):
                 f"There is no bucket {self._bucket!r} at {self._endpoint}. "
                 "Create it, or check its name and the endpoint."
             )
-        if code in _PASSING:
+        if code in _RETRYABLE:
             return OSError(text)
         if status == 412:
             return FileExistsError(text)
@@ -248,7 +248,7 @@ def _new_session(profile: str | None) -> Any:
 
 @functools.cache
 def _service_models() -> Any:
-    """Shared, because every task makes a client, and parsing botocore's description of S3 is most of that work."""
+    """botocore's model loader, shared because every task makes a client and parsing S3's model is most of that work."""
     from botocore.loaders import create_loader
 
     return create_loader(os.environ.get("AWS_DATA_PATH"))
