@@ -1,4 +1,4 @@
-"""`handlers`: commands that read URLs, by scheme. `handlers["gs"] = "gsutil cat '{}'"` is one."""
+"""`handlers`: shell commands that read URLs, by scheme. For example, `handlers["gs"] = "gsutil cat '{}'"`."""
 
 from unischema.storage.backends.commands import handlers
 

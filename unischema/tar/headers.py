@@ -22,14 +22,14 @@ _ZEROS = bytes(BLOCK)
 _ADLER_MODULUS = 65521
 _BLANK_CHECKSUM = 8 * ord(" ")
 _MAX_EXTENSION_BYTES = 1 << 24
-_SEEK_FROM_BYTES = 1 << 18  # reading through anything shorter keeps a store's read-ahead going
+_SEEK_FROM_BYTES = 1 << 18  # shorter gaps are read through, which keeps a store's read-ahead going
 _CHUNK_BYTES = 1 << 20
 _READ_WITH_HEADER = 1 << 13
-"""A shorter stretch before a header is read in the same call."""
+"""A gap of less than this before a header is read in the same call as the header."""
 _LONGEST_USUAL_PADDING = 1 << 15
 _LARGEST_RECORD = 1 << 22
 _USUAL_BLOCKING_FACTORS = (80, 96, 100, 112, 120, 126, 160, 200, 240, 250, 300, 400, 500, 600, 800, 1000, 2000, 4000)
-"""Besides the powers of two. With every factor allowed, any unfinished download would pass for padding."""
+"""The `tar -b` values accepted besides powers of two. If all were, an unfinished download would pass for padding."""
 _LARGEST_RARE_FACTOR = 1024
 _GNU_MAGIC = b"ustar  \0"
 _COPY_AGAIN = "Copy or download the file again."
@@ -45,7 +45,7 @@ class Kind(enum.Enum):
 
 
 _FILE = Kind.FILE
-"""Looking up an enum's member is slow for the path that every header takes."""
+"""Cached, because an enum lookup is too slow for code that runs for every header."""
 _KINDS = {
     ord("1"): Kind.HARD_LINK,
     ord("2"): Kind.SYMBOLIC_LINK,
@@ -70,7 +70,7 @@ class Member:
     """Where the content starts."""
     size: int
     archive: int
-    """Which of several concatenated archives it is in."""
+    """The number of the archive that holds the member, if several are concatenated."""
     link: str = ""
     starts_sample: bool = False
 
@@ -96,7 +96,7 @@ class TarCursor:
         return data
 
     def move_to(self, offset: int) -> bool:
-        """Whether the stream reaches that far. If not, `position` is its end."""
+        """Move to an offset, and return whether the stream reaches that far. If not, `position` is its end."""
         distance = offset - self.position
         if distance < 0:
             self._stream.seek(distance, io.SEEK_CUR)
@@ -181,7 +181,7 @@ class Scanner:
     def _checked_size_of_odd_header(self, block: bytes) -> int:
         offset = self._cursor.position - len(block)
         summed = block[:148] + b" " * 8 + block[156:]
-        signed_sum = sum(memoryview(summed).cast("b"))  # as some old writers have it
+        signed_sum = sum(memoryview(summed).cast("b"))  # some old tar programs sum the bytes as signed
         if len(block) == BLOCK and _number(block[148:156]) in (sum(summed), signed_sum):
             size = _number(block[124:136])
             if size is None:
@@ -232,7 +232,8 @@ class Scanner:
                 source=self._source,
                 member=_text(name),
             )
-        # The oldest format marks a folder only by its last slash. A long name has no checksum to trust.
+        # The oldest format marks a folder only by a trailing slash. That isn't trusted in a long name: it has no
+        # checksum.
         is_old_folder = name.endswith(b"/") and not size and b"path" not in extensions
         kind = _KINDS.get(flag, Kind.FOLDER if is_old_folder else Kind.FILE)
         if kind is Kind.FILE and any(keyword.startswith(b"GNU.sparse.") for keyword in extensions):
@@ -290,7 +291,7 @@ class Scanner:
 
 
 def _is_end_marker(zeros: int, archive_bytes: int, last: bool) -> bool:
-    """Whether a writer would end an archive so. Other zeros are lost pages or an unfinished download."""
+    """Whether this many zeros are a plausible end marker with padding, rather than lost data or a partial download."""
     if zeros <= 2 * BLOCK:
         return zeros == 2 * BLOCK
     if zeros <= _LONGEST_USUAL_PADDING and (last or archive_bytes % RECORD == 0):
@@ -303,7 +304,10 @@ def _is_end_marker(zeros: int, archive_bytes: int, last: bool) -> bool:
 
 
 def _fills_rare_record(zeros: int, archive_bytes: int) -> bool:
-    """For GNU tar, which without `-b` writes whole records of the usual size. An unfinished download keeps its size."""
+    """Whether the zeros are the padding of GNU tar with an unusual `-b`.
+
+    Not if the file is a whole number of default-size records: that is more likely a preallocated, partial download.
+    """
     records = range(BLOCK, (_LARGEST_RARE_FACTOR + 1) * BLOCK, BLOCK)
     return archive_bytes % RECORD != 0 and any(0 <= zeros - 2 * BLOCK < r and archive_bytes % r == 0 for r in records)
 
@@ -333,7 +337,7 @@ def _pax_records(data: bytes) -> dict[bytes, bytes] | None:
 
 
 def _is_garbled(keyword: bytes) -> bool:
-    """Unknown keywords are passed over, so one damaged byte would otherwise drop a member's name or size."""
+    """Whether a keyword is one byte off a known one. Ignoring it as unknown would lose a member's name or size."""
     return any(
         len(keyword) == len(known) and sum(a != b for a, b in zip(keyword, known, strict=True)) == 1
         for known in (b"path", b"linkpath", b"size")

@@ -31,7 +31,7 @@ class TarIndex:
     extension_ids: "array[int]"
     extensions: tuple[str, ...]
     faults: dict[int, tuple[str, str]]
-    """The member's name and the reason, by sample. Such a sample has no members here."""
+    """For each unreadable sample, the bad member's name and the reason. Such a sample has no members here."""
     ignored: StrayMembers = field(default_factory=StrayMembers)
     first: int = 0
     """The position of this index's first sample in the whole file."""
@@ -72,7 +72,7 @@ class TarIndex:
         )
 
     def cut(self, content_bytes: int, max_samples: int | None = None) -> list["TarIndex"]:
-        """One or more parts, each closed by the sample that brings it to either limit."""
+        """Split the index into parts. Each part ends with the sample that brings it to either limit."""
         bounds, size = [0], 0
         for sample, (low, high) in enumerate(pairwise(self.member_starts)):
             if sample > bounds[-1] and (size >= content_bytes or sample - bounds[-1] == max_samples):
@@ -101,7 +101,7 @@ class TarIndex:
                 else:
                     held = slice(starts[sample] - first, starts[sample + 1] - first)
                     yield TarSample(self.key(sample), dict(zip(names[held], contents[held], strict=True)))
-            del contents  # before the next window is read
+            del contents  # free the memory before the next window is read
 
     def _contents(self, cursor: TarCursor, members: range, all_sizes: "array[int]") -> list[bytes]:
         offsets, sizes = self.offsets[members.start : members.stop], all_sizes[members.start : members.stop]
@@ -121,7 +121,7 @@ class TarIndex:
         return array("q", [size * wanted[kind] for size, kind in zip(self.sizes, self.extension_ids, strict=True)])
 
     def _windows(self, sizes: "array[int]", sample_limit: int) -> Iterator[tuple[range, int]]:
-        """Runs of samples to read together. With each, the size of its last sample if that is over the limit."""
+        """Yields ranges of samples to read together, each with its last sample's size if over the limit, else 0."""
         limit = 1 << 18 if self.in_order else _WINDOW_BYTES  # a small window stays in the processor's cache
         start = size = 0
         for sample, (low, high) in enumerate(pairwise(self.member_starts)):

@@ -23,7 +23,7 @@ def build_index(stream: BinaryIO, source: str, options: TarOptions) -> TarIndex:
 
 
 class IndexBuilder:
-    """Concatenated archives are like separate shards: neither samples nor links reach from one to another."""
+    """Builds a `TarIndex`. Concatenated archives count as separate shards: no sample or link spans two of them."""
 
     def __init__(self, source: str, options: TarOptions) -> None:
         self._source = source
@@ -31,27 +31,27 @@ class IndexBuilder:
         self._ignored = StrayMembers()
         self._extension_ids: dict[str, int] = {}
         self._spellings: list[str] = []
-        # By member. A sample's members are a chain, from its last to its first.
+        # One entry for each member. `_previous` links each sample's members from the last to the first.
         self._offsets, self._sizes = array("q"), array("q")
         self._extensions, self._previous = array("i"), array("i")
-        # By sample.
+        # One entry for each sample.
         self._keys = KeyList()
         self._last_member = array("i")
         self._faults: dict[int, tuple[str, str]] = {}
         self._scattered = False
-        # Of the current run of members with one key.
+        # The state of the current run of adjacent members with the same key.
         self._current_key: str | None = None
         self._current_sample = _NONE
         self._current_extensions: set[str] = set()
-        # Of the current archive alone.
+        # Reset at the end of each concatenated archive.
         self._other_members: dict[str, Member] = {}
-        """By name, what a link may lead to that isn't a readable file of a sample."""
+        """Possible link targets that aren't readable files of a sample, keyed by name."""
         self._links: list[tuple[int, int, Member]] = []
         self._decomposed: dict[str, str] = {}
-        """By their composed form, the keys that first came with accents apart from their letters."""
+        """Maps a key's NFC form to its first spelling, if that had decomposed accents."""
 
     def scan(self, stream: BinaryIO, never_read: Callable[[Member], None] | None = None) -> None:
-        """`never_read` is told of each member that is refused, before its content is passed over."""
+        """Index the stream's members. `never_read` is called with each refused member before its content is skipped."""
         archive = 0
         folder = Kind.FOLDER
         for member in Scanner(stream, self._source):
@@ -139,7 +139,7 @@ class IndexBuilder:
             self._links.append((sample, place, member))
 
     def _first_spelling(self, key: str) -> str:
-        """Members whose keys differ only in how accents are spelt are one sample."""
+        """The first spelling seen of this key, so that keys differing only in Unicode normalisation are one sample."""
         plain = plain_key(key)
         if plain != key and self._keys.find(plain.encode("utf-8", "surrogateescape")) is None:
             self._decomposed.setdefault(plain, key)

@@ -48,8 +48,8 @@ class KeyList:
         return len(self.starts) - 1
 
     def forget(self) -> None:
-        """Keep the keys so far, but stop finding them."""
-        self._slots = array("i", [0]) * _FIRST_SLOTS  # a key's number plus one
+        """Empty the hash table: earlier keys keep their numbers, but `find` no longer finds them."""
+        self._slots = array("i", [0]) * _FIRST_SLOTS  # each slot holds a key's number plus one; 0 is empty
         self._first = self._hashed = len(self)
         self._greatest = b""
 

@@ -23,7 +23,7 @@ def clean_name(name: str) -> str:
 
 
 def plain_key(key: str) -> str:
-    """What the spellings of one key share. macOS stores accents apart from their letters."""
+    """The key in NFC, for comparison. macOS stores accents as separate combining characters."""
     return unicodedata.normalize("NFC", key)
 
 

@@ -1,4 +1,4 @@
-"""Samples to tar bytes. Nothing but the samples decides the bytes: no clock, user or host."""
+"""Packing samples into tar bytes, reproducibly: the output depends on no clock, user or host."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ COMPRESSIONS = {
     "zstd": (".zst", ".tzst", ".zstd"),
     "lz4": (".lz4",),
 }
-"""With the endings of the names that ask for each."""
+"""Each compression, with the file name endings that select it."""
 
 _MTIME = 946_684_800  # the year 2000: GNU tar warns about a time of 0
 _NAME_BYTES = 100
@@ -44,7 +44,7 @@ def compression_for(name: str) -> str | None:
 
 
 class Packer:
-    """Writes samples to a stream. Until `finish` there is no end marker, so readers see that it is cut."""
+    """Writes samples to a stream. Only `finish` writes the end marker, so readers can detect an unfinished archive."""
 
     def __init__(
         self,
@@ -173,4 +173,4 @@ def _compressor(kind: str | None) -> tuple[Callable[[bytes], bytes], Callable[[]
         return xz.compress, xz.flush
     import pyarrow as pa
 
-    return lambda data: pa.compress(data, codec=kind, asbytes=True), bytes  # a frame a chunk
+    return lambda data: pa.compress(data, codec=kind, asbytes=True), bytes  # each chunk becomes its own frame

@@ -92,7 +92,7 @@ def open_output(name: str, storage: Storage) -> Iterator[BinaryIO]:
 def _standard_output() -> Iterator[BinaryIO]:
     stream: BinaryIO = sys.stdout.buffer
     with contextlib.ExitStack() as stack:
-        if isinstance(stream, io.FileIO):  # under `python -u`, where a write may take only a part
+        if isinstance(stream, io.FileIO):  # unbuffered under `python -u`, so a write may be partial
             stream = stack.enter_context(open(stream.fileno(), "wb", closefd=False))
         yield stream
         stream.flush()
@@ -111,7 +111,7 @@ def _is_device(url: str) -> bool:
 
 
 def _as_typed(url: str, pattern: str) -> str:
-    """Matches of a relative pattern stay relative, so that `__source__` doesn't depend on the folder."""
+    """Keep the matches of a relative pattern relative, so that `__source__` doesn't depend on the working folder."""
     is_relative = urls.scheme(url) == "file" and not pattern.startswith(("/", "~", "file:"))
     return os.path.relpath(url) if is_relative else url
 

@@ -80,7 +80,7 @@ def regrouped_samples(
             damage = error
         index = builder.finish()
         del builder
-        if damage:  # the last sample may lack members, and so may any where they are scattered
+        if damage:  # drop samples that may be incomplete: the last one, or all if members are scattered
             index = index.part(0, max(len(index) - 1, 0) if index.in_order else 0)
         if ignored is not None:
             ignored.count += index.ignored.count

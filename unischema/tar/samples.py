@@ -22,7 +22,7 @@ class TarOptions:
     keep_case: bool = False
     """Whether entries keep the spelling of their extensions."""
     max_sample_bytes: int | None = None
-    """For the members of a sample together. By default 1 GiB, or `max_member_bytes` if that is more."""
+    """The limit on a sample's total size. By default 1 GiB, or `max_member_bytes` if that is more."""
     max_spool_bytes: int = MAX_SPOOL_BYTES
     wanted: Callable[[str], bool] | None = None
     """Which entries to read, by name. The others are left empty."""
@@ -76,7 +76,7 @@ def too_large_sample(size: int, limit: int) -> str:
 
 
 def refusal(member: Member, options: TarOptions) -> str | None:
-    """Why a member that is no link can't be read, if it can't."""
+    """The reason why a member can't be read, or None. Links are checked elsewhere."""
     if member.kind is Kind.SPARSE:
         return "it is stored as a sparse file. Pack the archive again without --sparse."
     if member.size > options.max_member_bytes:

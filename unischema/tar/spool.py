@@ -14,7 +14,7 @@ from unischema.tar.index import TarIndex
 
 
 class Spool(io.RawIOBase):
-    """Copies what is read through it to a temporary file. It drops the copy at `give_up_at`, and fails at `limit`."""
+    """Copies what is read to a temporary file. Beyond `give_up_at` bytes it drops the copy; beyond `limit`, raises."""
 
     def __init__(self, stream: BinaryIO, source: str, limit: int, give_up_at: int | None = None) -> None:
         import tempfile
@@ -44,7 +44,7 @@ class Spool(io.RawIOBase):
             self._gaps.append((max(member.offset, self._position), end))
 
     def again(self, stream: BinaryIO) -> "Spool":
-        """A whole copy of the same stream, opened anew, with the same gaps."""
+        """A complete copy of the reopened `stream`, which leaves out the same ranges as this one."""
         spool = Spool(stream, self._source, self._limit)
         spool._gaps = self._gaps
         try:

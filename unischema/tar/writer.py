@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import reprlib
 import warnings
 from collections.abc import Mapping
 from types import TracebackType
@@ -72,7 +73,7 @@ class TarWriter:
         elif hasattr(target, "write"):
             stream = target
         else:
-            raise UsageError(f"TarWriter takes a path, a URL or a binary stream, not {target!r}.")
+            raise UsageError(f"TarWriter takes a path, a URL or a binary stream, not {reprlib.repr(target)}.")
         self._packer = Packer(stream, compression, ownership)
 
     def write(self, sample: Mapping[str, Any]) -> int:
@@ -91,7 +92,7 @@ class TarWriter:
         if isinstance(key, bytes):
             key = key.decode("utf-8", "surrogateescape")
         if not isinstance(key, str):
-            raise DataError(f"a sample needs a '__key__' that is text, not {key!r}. Give it one.")
+            raise DataError(f"a sample needs a '__key__' that is text, not {reprlib.repr(key)}. Give it one.")
         entries = {
             field: _as_bytes(value, key, field)
             for field, value in sample.items()
