@@ -23,7 +23,7 @@ _LMDB_BATCH_MEMBERS = 50_000
 
 
 def write_sqlite(samples: Iterable[TarSample], output: str, table: str, reading: Reading) -> None:
-    """One table, with a row a sample in their order, and a column a field."""
+    """Write one table, with a row for each sample, in order, and a column for each field."""
     with binary_output(output, reading) as stream, scratch_file(sqlite3.Error) as path:
         with contextlib.closing(sqlite3.connect(path)) as database:
             database.execute("PRAGMA journal_mode = OFF")
@@ -79,7 +79,7 @@ def _quoted(identifier: str) -> str:
 
 
 def write_lmdb(samples: Iterable[TarSample], output: str, reading: Reading) -> None:
-    """A record a member, under `KEY.FIELD`. The output is a folder with `data.mdb`, or that file alone."""
+    """Write a record for each member, under `KEY.FIELD`. The output is a folder with `data.mdb`, or that file alone."""
     lmdb = require("lmdb", "io", "Writing LMDB")
     if places.is_plain_url(output) and not output.endswith(".mdb"):
         output = f"{output.rstrip('/')}/data.mdb"

@@ -32,7 +32,7 @@ from unischema.tartools.members import FieldMembers
 from unischema.tartools.outputs import write_samples
 from unischema.tartools.split import Shard, Sharding, settle_older_shards, split
 
-_ALL_NULL = {"__null__": b""}  # a sample needs a member
+_ALL_NULL = {"__null__": b""}  # the placeholder member of a row whose fields are all null
 
 
 _LARGE_BYTES = 1 << 30
@@ -42,14 +42,14 @@ Rows = range | NDArray[np.int64]
 
 
 def is_tfrecord_name(output: str) -> bool:
-    """Also with an ending such as `-00000-of-00004` or `.gz`."""
+    """Whether the name is a TFRecord file's, even with a further ending such as `-00000-of-00004` or `.gz`."""
     return _TFRECORD_NAME.search(output.rpartition("/")[2]) is not None and not output.endswith(
         (".tar", ".tgz", ".tar.gz")
     )
 
 
 class Export:
-    """The rows, in order, one sample each. `names` gives members other names than their original ones."""
+    """Exports a table's rows in order, one sample each. `names` overrides the member names of some fields."""
 
     def __init__(
         self,
@@ -96,9 +96,9 @@ class Export:
         return range(self._table.num_rows) if self._chosen is None else self._chosen
 
     def write(self, output: str, limits: Mapping[str, int], older_shards: str, engine: Engine) -> list[Shard]:
-        """To a pattern with `{shard}` or a prefix; or to one file, if `output` is `-` or named as one.
+        """Write shards named by a prefix or a `{shard}` pattern, or one file if `output` is `-` or a file's name.
 
-        `limits` are those of a `Sharding`. A large export is cut by the stored sizes, and a task writes each shard.
+        `limits` are keywords of `Sharding`. A large export is split by stored sizes, and a task writes each shard.
         """
         reading, is_tfrecord = Reading(storage=self._table.storage), is_tfrecord_name(output)
         is_one_file = (
@@ -156,7 +156,7 @@ class Export:
         return Shard(urls.redact(name), len(rows))
 
     def _write_feature_spec(self, output: str) -> None:
-        """It is named after the files: `train.features.json` for `train-{shard:03d}.tfrecord`."""
+        """Write the feature spec beside the files: `train.features.json` for `train-{shard:03d}.tfrecord`."""
         folder, name = urls.normalize(output).rsplit("/", 1)
         stem = _TFRECORD_NAME.split(name.partition("{")[0])[0].rstrip("-_.")
         spec = {name: each for own in self._fields for name, each in FieldFeatures(own.field).spec().items()}
@@ -173,7 +173,7 @@ class Export:
                 "type": "tar",
                 "url": [_seen_from(url, shard.name) for shard in shards],
                 "fields": {field.field.name: self._rule(field) for field in self._fields},
-                # A crop may have left boxes without a size, and every row is to come back.
+                # A crop may have left empty boxes, and those rows must not be rejected when they are read back.
                 **({"check_boxes": False} if any(link.box for link in self._table.follows.values()) else {}),
             },
             "schema": schema | {"fields": {each.field.name: declared[each.field.name] for each in self._fields}},
@@ -220,7 +220,7 @@ class Export:
 
 
 def _checked_key(key: str, field: str) -> str:
-    """The packer would refuse it too, but would say to rename it, which a dataset's cell can't be."""
+    """Validate a key here, because the packer's error advises renaming it, which a dataset's user can't do."""
     if "\0" in key or split_name(f"{key}.bin") != (key, "bin"):
         raise DataError(
             f"{key!r} would not be read back as a key: its last part can't be empty or hold a dot, and it can't hold "

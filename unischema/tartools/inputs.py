@@ -17,12 +17,12 @@ from unischema.tar.samples import StrayMembers, TarOptions, TarSample
 
 
 def note(text: str) -> None:
-    """Progress and warnings go to stderr, since stdout may hold an archive."""
+    """Print progress or a warning to stderr, since stdout may hold an archive."""
     sys.stderr.write(f"# {printable(text)}\n")
 
 
 def printable(text: str) -> str:
-    """The text with control characters escaped, so that a name can't drive a terminal."""
+    """The text with control characters escaped, so that a file name can't send commands to the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -51,7 +51,7 @@ def sample_error(sample: TarSample, reason: str) -> DataError:
 
 @dataclass
 class Reading:
-    """One command's way of reading, and its tally of what it passed over."""
+    """A command's reading options, and its counts of ignored files and skipped errors."""
 
     options: TarOptions = field(default_factory=TarOptions)
     regroup: bool | None = None
@@ -71,7 +71,7 @@ class Reading:
         note(f"skipped: {error}")
 
     def shards(self, patterns: Iterable[str]) -> list[str]:
-        """The patterns' shards. One with a `#FIRST,LAST` range stays whole: the range spans its shards."""
+        """Expand the patterns to shards. A pattern with `#FIRST,LAST` is kept, as its range spans all of its shards."""
         names = []
         for pattern in patterns:
             has_range = places.split_range(pattern)[0] != pattern

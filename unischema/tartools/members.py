@@ -21,18 +21,18 @@ _FITTING = {
     "cls": ("cls2", "index", "inx", "id", "txt"),
     "txt": ("text", "transcript", "json", "cls"),
 }
-"""Other extensions that suit what is written under each of ours."""
+"""For each extension that export writes, other extensions under which the same content is valid."""
 
 
 @dataclass(frozen=True)
 class FieldMembers:
     field: UnischemaField
     name: str
-    """What follows the key and its dot. A * at its end stands for each sound or video file's own extension."""
+    """The member's name after `KEY.`. A final * stands for each sound or video file's own extension."""
 
     @classmethod
     def of(cls, field: UnischemaField, name: str | None = None, original: str | None = None) -> "FieldMembers":
-        """`original` is the extension of the members that the field was read from. It stays if it fits the content."""
+        """Name a field's members. `original`, the extension that it was read from, is kept if it suits the content."""
         stem, own = re.sub(r"[^\w.-]", "_", field.name), _extension(field)
         if original is None and stem.lower() in (*_FITTING.get(own, ()), own):
             original = stem.lower()
@@ -48,7 +48,7 @@ class FieldMembers:
 
     @property
     def exact_name(self) -> str | None:
-        """A second member, for text that reading a text file would tidy: its line ends, say."""
+        """The name of a second, JSON member, for text that a text file wouldn't preserve exactly, such as line ends."""
         return f"{self.name}.json" if self.field.type_name == "str" and not self.field.shape else None
 
     @property
@@ -79,7 +79,7 @@ class FieldMembers:
             return {self.name: self._array_file(value)}
         if self.field.type_name == "bytes":
             return {self.name: bytes(value)}
-        # A Python float spells a float32's exact value; NumPy's own spelling would be rounded twice.
+        # Print a float32 through a Python float, which is exact. NumPy's shorter text would be rounded twice when read.
         text = json.dumps(bool(value)) if self.field.type_name == "bool" else str(_plain(value))
         members = {self.name: text.encode()}
         if self.exact_name and not _reads_back(text):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import random
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -61,7 +62,7 @@ def load_mix(name: str, reading: Reading) -> Mix:
 
 
 def mixed(mix: Mix, seed: int, drain: bool, reading: Reading) -> Samples:
-    """Ends when a source that is drawn has run out or, with `drain`, when all have."""
+    """Yield the mixed samples. Ends when a drawn source has run out or, with `drain`, when all have."""
     with contextlib.closing(_drawn(mix, seed, drain, reading)) as samples:
         yield from buffered_shuffle(samples, mix.shuffle, random_stream(seed, "output"))
 
@@ -160,7 +161,7 @@ def _image_format(field: str) -> str | None:
 
 
 def _renamed(sample: TarSample, renames: Pairs) -> TarSample:
-    """All at once, so two fields can swap names."""
+    """Apply all the renames at once, so that two fields can swap names."""
     if not renames:
         return sample
     targets, entries = dict(renames), dict[str, bytes]()
@@ -175,7 +176,7 @@ def _renamed(sample: TarSample, renames: Pairs) -> TarSample:
 
 def _source(given: Any, where: str) -> MixSource:
     if not isinstance(given, Mapping):
-        raise UsageError(f"{where} must be a mapping with `shards`, not {given!r}.")
+        raise UsageError(f"{where} must be a mapping with `shards`, not {reprlib.repr(given)}.")
     check_keys(given, [field.name for field in fields(MixSource)], where)
     values = dict(given)
     shards = values["shards"] = [given["shards"]] if isinstance(given.get("shards"), str) else given.get("shards")
@@ -205,7 +206,7 @@ def _pairs(given: Any, where: str) -> Iterable[tuple[str, str]]:
     """From a list of `{from: OLD, to: NEW}`, or a mapping from OLD to NEW."""
     for item in given if isinstance(given, list) else [given]:
         if not isinstance(item, Mapping):
-            raise UsageError(f"{where} must list entries such as {{from: jpeg, to: jpg}}, not {item!r}.")
+            raise UsageError(f"{where} must list entries such as {{from: jpeg, to: jpg}}, not {reprlib.repr(item)}.")
         if "from" in item and set(item) != {"from", "to"}:
             raise UsageError(f"{where}: {dict(item)} must have just the keys `from` and `to`.")
         for old, new in [(item["from"], item["to"])] if "from" in item else item.items():

@@ -29,7 +29,7 @@ class Sink:
         if key != self._run_key:
             self._run_key, self._run_length = key, 1
         if self._run_length > 1 or key == self._packer.last_key:
-            # Other readers would take neighbours with one key for one sample.
+            # Other readers would merge adjacent samples that have the same key, so this one is renamed.
             self._run_length += 1
             key = f"{key}_{self._run_length}"
             self.renamed += 1

@@ -33,7 +33,7 @@ class Processing:
     separator: str = ""
     workers: int = 1
     on_failure: str = "abort"
-    """Or `skip` the sample, or `ignore` the exit status."""
+    """When the command fails: `abort`, `skip` the sample, or `ignore` the exit status."""
     silent: bool = False
     stdout_is_taken: bool = False
 

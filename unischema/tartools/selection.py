@@ -28,7 +28,7 @@ def selected(
 
 
 def pattern_test(patterns: list[str], fields: list[str], fixed: bool, ignore_case: bool) -> Test:
-    """Whether any pattern is in any of the fields. A byte order mark and a last line end don't count."""
+    """A test for any pattern in any of the fields. A byte order mark and a final line end are ignored."""
     compiled = [regex(re.escape(pattern) if fixed else pattern, ignore_case) for pattern in patterns]
 
     def test(sample: TarSample) -> bool:
@@ -90,10 +90,10 @@ def _json(data: bytes | str) -> Any:
     return parse_json(data)
 
 
-def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    """A field's bytes as the text or number that they are compared with."""
+def _comparable(left: Any, right: Any) -> tuple[Any, Any]:
+    """Convert an operand that is a field's bytes to the other operand's type: text or a number."""
     if isinstance(right, bytes) and not isinstance(left, bytes):
-        return _alike(right, left)[::-1]
+        return _comparable(right, left)[::-1]
     if isinstance(left, bytes) and isinstance(right, str):
         return _text(left), right
     if isinstance(left, bytes) and isinstance(right, int | float):
@@ -105,12 +105,12 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
 
 def _is_in(item: Any, container: Any) -> bool:
     if isinstance(container, list):
-        return any(operator.eq(*_alike(item, member)) for member in container)
-    return bool(operator.contains(*_alike(container, item)))
+        return any(operator.eq(*_comparable(item, member)) for member in container)
+    return bool(operator.contains(*_comparable(container, item)))
 
 
 def _coerced(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda left, right: compare(*_alike(left, right))
+    return lambda left, right: compare(*_comparable(left, right))
 
 
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {

@@ -16,7 +16,7 @@ _SHOWN_CHARACTERS = 60
 
 
 def describe(sample: TarSample) -> str:
-    """A line a field, then an empty one."""
+    """A sample as text: one line for each field, then an empty line."""
     values = {name: repr(data[:_SHOWN_CHARACTERS])[:_SHOWN_CHARACTERS] for name, data in sample.entries.items()}
     values |= {"__key__": sample.key, "__source__": sample.origin}
     return "".join(f"{printable(name):20}\t{printable(values[name])}\n" for name in sorted(values)) + "\n"

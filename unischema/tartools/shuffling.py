@@ -13,7 +13,7 @@ def random_stream(seed: int, *purpose: object) -> random.Random:
 
 
 def buffered_shuffle(items: Iterable[T], size: int, rng: random.Random) -> Iterator[T]:
-    """Every item once. A size of 0 keeps the order."""
+    """Yield every item once, shuffled through a buffer of `size` items. A size of 0 keeps the order."""
     if not size:
         yield from items
         return

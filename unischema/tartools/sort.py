@@ -40,7 +40,7 @@ class Ordering:
 
 
 def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: SpillSpace, reading: Reading) -> Samples:
-    """Samples with equal values keep their order."""
+    """Yield the samples in sorted order. The sort is stable."""
 
     def rows() -> Iterator[tuple[SortValue, bytes | None, TarSample]]:
         for sample in _reported(samples, ordering.report_every, "read"):
@@ -55,7 +55,7 @@ def sorted_samples(samples: Iterable[TarSample], ordering: Ordering, scratch: Sp
 
 
 def shuffled_samples(samples: Iterable[TarSample], seed: int, buffer: int | None, scratch: SpillSpace) -> Samples:
-    """Any permutation, with equal chances. With `buffer`, output starts once that many are on disk."""
+    """Yield a uniformly random permutation. With `buffer`, output starts once that many samples are on disk."""
     rng = random_stream(seed, "shuffle")
     if buffer is None:
         yield from _through_table(((rng.getrandbits(63), None, sample) for sample in samples), scratch)
@@ -138,7 +138,7 @@ def _store(database: sqlite3.Connection, statement: str, values: tuple[object, .
 
 
 def _unpacked(packed: bytes) -> TarSample:
-    key, entries, source = marshal.loads(packed)  # only ever from the file that this process wrote
+    key, entries, source = marshal.loads(packed)  # safe: this process wrote the file
     return TarSample(key, entries, source=source)
 
 

@@ -31,7 +31,7 @@ class Sharding:
     open_command: str | None = None
     after_command: str | None = None
     keep: bool = False
-    """Whether a shard stays once `after_command` has had it."""
+    """Whether to keep a shard after `after_command` has run on it."""
     older_shards: str = "stop"
     """What to do with existing shards that follow this run's last."""
 
@@ -64,7 +64,7 @@ class Shard:
 
 
 def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, verbose: bool = False) -> list[Shard]:
-    """A shard is closed by the sample that brings it to either limit."""
+    """Write the samples to shards. Each shard ends with the sample that brings it to either limit."""
     shards: list[Shard] = []
     remaining = iter(samples)
     for sample in remaining:
@@ -88,7 +88,7 @@ def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, ve
         shards.append(Shard(urls.redact(name), count))
         note(f"wrote {urls.redact(name)}: {count:,} samples, {size:,} bytes")
         if sharding.after_command:
-            _hand_over(name, sharding.after_command, sharding.keep, reading)
+            _run_after_command(name, sharding.after_command, sharding.keep, reading)
     if not shards:
         note("there were no samples, so no shard was written")
     if sharding.older_shards != "keep" and not sharding.open_command:
@@ -97,7 +97,7 @@ def split(samples: Iterable[TarSample], sharding: Sharding, reading: Reading, ve
 
 
 def settle_older_shards(first: int, sharding: Sharding, reading: Reading) -> None:
-    """The shards from `first` on may be left from a longer run, or be another run's share of the set."""
+    """Refuse or delete existing shards from `first` on. They may be from a longer earlier run, or a parallel one."""
     end = None if sharding.max_shards is None else sharding.start + sharding.max_shards
     for number in itertools.count(first):
         name = sharding.name(number)
@@ -126,7 +126,7 @@ def _open_shard(name: str, sharding: Sharding, reading: Reading) -> AbstractCont
     return command_input(shell_arguments(template, {"": name}), f"The command for {urls.redact(name)}")
 
 
-def _hand_over(name: str, template: str, keep: bool, reading: Reading) -> None:
+def _run_after_command(name: str, template: str, keep: bool, reading: Reading) -> None:
     import subprocess
 
     url = urls.normalize(name)

@@ -22,7 +22,7 @@ from unischema.text.tables import Row, TextTable, read_table
 
 _NEEDS_QUOTES = re.compile('[\t\r\n"]|^\ufeff')
 _ALONE_NEEDS_QUOTES = re.compile(r"[,;|]|^\s*$")  # a lone cell must not look like several, or like none
-# A spreadsheet would run these. An apostrophe makes them text there, and from-tsv takes one away again.
+# Cells that a spreadsheet would run as formulas. to-tsv puts an apostrophe before them, and from-tsv removes it.
 _FORMULA = re.compile(r"'*\s*(=.|[-+@].*[(|!]|[-+][\d.]+[-+*/^&]\d)", re.DOTALL)
 
 
@@ -34,7 +34,7 @@ def write_tsv(
     reading: Reading,
     raw: bool = False,
 ) -> None:
-    """A column is the first of its fields that the sample has, or else empty."""
+    """Write the samples as TSV. Each column lists alternative fields: the first that a sample has fills the cell."""
     if not columns:
         raise UsageError("There are no columns to write. Name some with --fields.")
     if header:
@@ -89,7 +89,7 @@ class _Planned:
 
 @contextlib.contextmanager
 def checked_plan(name: str, plan_format: PlanFormat, reading: Reading) -> Iterator[Samples]:
-    """A plan's samples, once every row and path has been checked."""
+    """The samples that a plan (from-tsv's input table) describes, once every row and path has been checked."""
     with tempfile.TemporaryFile() as copy:
         with places.open_input(name, reading.storage) as stream:
             shutil.copyfileobj(decompressed(stream, places.label(name))[0], copy)
@@ -108,7 +108,7 @@ class _Plan:
         self._folder = None if plan_format.folder is None else urls.normalize(plan_format.folder)
 
     def check(self) -> set[int]:
-        """The lines to skip."""
+        """Check every row, and return the line numbers of the bad ones, which are to be skipped."""
         table, keys, bad_lines, rows = self._table(), KeySet(), set(), 0
         if table.header_line > 1:
             note(f"{self._label}: the header is on line {table.header_line}: {', '.join(table.header)}")
@@ -179,7 +179,7 @@ class _Plan:
         return _Planned(row.line, key, texts, files)
 
     def _located(self, cell: str) -> str:
-        """The path as written if it is there; else without padding, and with Windows' separators turned."""
+        """A cell's path as written if it exists. Otherwise strip its spaces and turn backslashes into slashes."""
         url = urls.normalize(cell, self._folder)
         if urls.scheme(url) == "file" and os.path.lexists(url):
             return url
