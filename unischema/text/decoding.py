@@ -37,7 +37,7 @@ def detect_encoding(head: bytes, encoding: str | None = None) -> str:
     found = json.detect_encoding(head)
     if found in ("utf-8-sig", "utf-16", "utf-32"):
         return found
-    # Without a mark, json takes a single NUL for UTF-16, which would garble UTF-8 that holds one.
+    # Without a BOM, json reads a single NUL as a sign of UTF-16, which would garble UTF-8 that contains one.
     is_wide = head.count(0, 0, _HEAD_BYTES) >= max(2, len(head[:_HEAD_BYTES]) // 2)
     return encoding or (found if is_wide else "utf-8")
 
@@ -52,7 +52,7 @@ def decode(data: bytes, name: str | None = None, *, encoding: str | None = None)
 
 
 def decode_either(data: bytes, encoding: str | None) -> str:
-    """As Unicode if it is that, and else in `encoding`. The small files of one source often come from several tools."""
+    """Decode as Unicode if possible, and else as `encoding`. One source's small files often come from several tools."""
     if data.isascii() and b"\0" not in data:
         return data.decode()
     try:
@@ -64,7 +64,7 @@ def decode_either(data: bytes, encoding: str | None) -> str:
 
 
 def respelt(name: str, encoding: str | None, strict: bool = False) -> str:
-    """A file's name that wasn't UTF-8, in `encoding`. If that fails it stays as it is, or with `strict` is refused."""
+    """Re-decode a non-UTF-8 file name as `encoding`. On failure, return it unchanged, or with `strict` raise."""
     if name.isascii() or not _ESCAPED_BYTE.search(name):
         return name
     try:
@@ -79,7 +79,7 @@ def respelt(name: str, encoding: str | None, strict: bool = False) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling for accents, which macOS stores apart from their letters."""
+    """Normalise to NFC, because macOS stores accents as separate combining characters."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
@@ -95,7 +95,7 @@ def read_lines(
 
 
 class Lines:
-    """A stream's text, which can be taken as `read_lines` gives it or in blocks, by turns."""
+    """A stream's text, which can be read line by line or in blocks, in any alternation."""
 
     def __init__(
         self, stream: BinaryIO, name: str | None, encoding: str | None, max_line_chars: int = MAX_LINE_CHARS
@@ -109,13 +109,13 @@ class Lines:
         try:
             while line := self._rest_of_line():
                 self._number += 1
-                # Files joined with `cat` have a mark wherever one of them began.
+                # Files joined with `cat` have a byte order mark wherever one of them began.
                 yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             raise _undecodable(error, self._source.head, self._encoding, self._number, self._name) from None
 
     def block(self, chars: int) -> str:
-        """About so many characters, in whole lines. It raises a UnicodeError as it is, since lines aren't counted."""
+        """Read about `chars` characters, in whole lines. A UnicodeError isn't translated, as its line is unknown."""
         return self.text.read(chars) + self._rest_of_line()
 
     def _rest_of_line(self) -> str:
@@ -147,7 +147,7 @@ class _PeekedStream(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         unread = len(self.head) - self._parts[0].tell()
         position = self._parts[1].seek(offset - unread * (whence == io.SEEK_CUR), whence)
-        self._parts[0].seek(0, io.SEEK_END)  # only now, as a stream that can't seek raises above
+        self._parts[0].seek(0, io.SEEK_END)  # drop the peeked bytes only once the seek has succeeded
         return position
 
     def readinto(self, buffer: Any) -> int:

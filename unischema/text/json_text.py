@@ -49,7 +49,7 @@ def too_deep(max_depth: int, name: str | None, where: str = "it") -> DataError:
 
 
 def cause_of(error: Exception) -> str:
-    """Why `json` refused a text. Of a huge number, Python's own words would advise lifting its limit."""
+    """Why `json` refused a text. Python's message for a huge number is replaced, as it advises lifting a limit."""
     return "a number has thousands of digits" if "integer string conversion" in str(error) else str(error)
 
 

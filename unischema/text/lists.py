@@ -39,7 +39,7 @@ def _value(token: str, tokens: Iterator[str], depth: int) -> Any:
     if token in _CLOSING and depth:
         return _items(_CLOSING[token], tokens, depth - 1)
     if token[0] in "'\"":
-        with warnings.catch_warnings(action="ignore"):  # of escapes that Python doesn't know
+        with warnings.catch_warnings(action="ignore"):  # ignore warnings about invalid escapes
             return ast.literal_eval(parse_python(token, "eval"))
     if token == "...":
         raise DataError("NumPy left values out of this list, and wrote `...` for them. Save it with `.tolist()`.")

@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class QuotingError(DataError):
-    """Quotes that make no sense, or sense in two ways."""
+    """The quotes are malformed, or can be read in two ways."""
 
 
 class _Record(NamedTuple):
@@ -40,7 +40,7 @@ class _Record(NamedTuple):
 
 
 class Records:
-    """The rows that aren't empty. The first one tells how many cells a row has.
+    """Iterates over a table's non-empty rows. The first row sets the expected number of cells.
 
     Without `quoting`, every quoting is tried on each row, and those that don't fit are ruled out. The rows come from
     "double", or from "backslash" once that alone is left. If another still fits at the end, and would have given other
@@ -70,7 +70,7 @@ class Records:
         self._rivals = set() if quoting else {"backslash", "none"}
         self._backslash_agreed = True
         self._doubts: dict[str, int] = {}
-        """By rival: the first line on which it would have given other rows."""
+        """For each other quoting style, the first line on which it would have given different rows."""
 
     def __iter__(self) -> Iterator[Row]:
         while self._has_line():
@@ -96,7 +96,7 @@ class Records:
         return Row(line, cells)
 
     def take_text(self, chars: int) -> str:
-        """The lines that were read ahead, or else about so many characters. The caller must advance `line`."""
+        """Take the lines that were read ahead, or else about `chars` characters. The caller must advance `line`."""
         text = "".join(self._ahead) or self._text.block(chars)
         self._ahead.clear()
         return text
@@ -115,13 +115,13 @@ class Records:
         return None if self._ahead else Place(self._text.text.tell(), self.line)
 
     def go_to(self, place: Place, quoting: str) -> None:
-        """Go on from a place that an earlier reading found, with the quoting that it ended with."""
+        """Resume at a `Place` from an earlier read, using the quoting style that that read settled on."""
         self._text.text.seek(place.position)
         self._ahead.clear()
         self._lines, self.line, self.quoting, self._rivals = iter(self._text), place.line, quoting, set()
 
     def skip(self, lines: int) -> None:
-        """Pass over lines that were put back, which the caller has parsed. They must rule out no quoting."""
+        """Drop put-back lines that the caller parsed itself. They must fit every quoting style still in question."""
         for _ in range(lines):
             self._ahead.popleft()
         self.line += lines
@@ -152,7 +152,7 @@ class Records:
     def _quoted(self, first: str) -> _Record:
         record = self._parse(first, self.quoting)
         if record and record.lines == 1 and "none" not in self._rivals and "\\" not in first:
-            return record  # no rival could read it otherwise
+            return record  # every remaining quoting style reads it the same way
         texts = [first, *(self._ahead[place] for place in range(record.lines - 1 if record else 0))]
         if "backslash" in self._rivals and (record is None or any("\\" in text for text in texts)):
             record = self._weigh_backslash(first, record, any('\\"' in text for text in texts))
@@ -211,7 +211,7 @@ class Records:
 
 
 def _with_doubled_quotes(lines: Iterable[str]) -> Iterator[str]:
-    """Spark escapes only inside quotes. The csv module's `escapechar` would also eat the backslashes of a path."""
+    """Rewrite Spark's backslash escapes, inside quotes only. csv's `escapechar` would also strip those of a path."""
     inside = False
 
     def respell(found: re.Match[str]) -> str:

@@ -17,7 +17,7 @@ _TITLE_ROWS = 8
 
 
 def fold(column: str) -> str:
-    """What the spellings of one column name have in common."""
+    """Normalise a column name for comparison, ignoring case and the choice of spaces, `_` or `-`."""
     return re.sub(r"[\s_-]+", "_", column.strip()).casefold()
 
 
@@ -42,7 +42,7 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 def find_delimiter(sample: list[str], name: str | None, quoting: str | None) -> str:
-    """The one that cuts most rows into equally many cells. Commas lose ties, as cells often hold them."""
+    """The delimiter that gives the most rows the same number of cells. Commas lose ties, as cells often hold them."""
 
     def fit(delimiter: str) -> tuple[float, bool, bool]:
         rows = sample_rows(sample, delimiter, quoting)
@@ -89,11 +89,11 @@ def _first_full_row(rows: list[Row]) -> int:
     width = usual_width(rows)
     for position, row in enumerate(rows):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != width
-        # A header that is one cell short is R's, over rows that start with their names.
+        # R writes a header that is one cell short, because its column of row names has no heading.
         is_short = len(row.cells) < width - 1
         if width > 1 and (is_comment or is_short or not "".join(row.cells[1:]).strip()):
             continue
-        # Below a title a header has no numbers. Else the "title" heads one column, whose cells hold commas.
+        # A header below a title has no numbers. If this row has, the "title" is the header of a one-column table.
         if position and any(re.fullmatch(r"\s*[-+]?[\d.]+\s*", cell) for cell in row.cells[:2]):
             break
         return position
@@ -101,7 +101,7 @@ def _first_full_row(rows: list[Row]) -> int:
 
 
 def _is_title_above(title: Row, previous: Row, header: Row, body: Sequence[Row], known: set[str]) -> bool:
-    """Whether a row that holds the delimiter is a title all the same. That takes two signs, as one can be chance."""
+    """Whether `title` is a title although it contains the delimiter. Two signs are needed, as one may be chance."""
     width = len(header.cells)
     body = [row for row in body if len(row.cells) == width]
     if width < 2 or not body or any(map(_is_value, header.cells)) or not all(header.cells[1:2]):
@@ -140,7 +140,7 @@ def _is_value(cell: str) -> bool:
 
 
 def looks_like_data(first: Row, body: Sequence[Row]) -> bool:
-    """Whether the first row has a number in every column of numbers, as no header but a list of years would."""
+    """Whether the first row looks like data: it has a number in every numeric column, and those aren't years."""
     body = [row for row in body if len(row.cells) == len(first.cells)]
     names = [cell.strip() for cell in first.cells if is_number(cell)]
     if not names:

@@ -47,11 +47,11 @@ class TextTable:
 
     @property
     def quoting(self) -> str:
-        """As far as the rows read so far tell."""
+        """The quoting style, as far as the rows read so far reveal it."""
         return self.records.quoting
 
     def find(self, column: str) -> int | None:
-        """A column's position: by its exact name, else whatever its case, spaces, `-` and `_`."""
+        """A column's position, by its exact name or else ignoring case and the choice of spaces, `-` or `_`."""
         if column in self.header:
             return self.header.index(column)
         matches = [position for position, known in enumerate(self.header) if fold(known) == fold(column)]
@@ -125,7 +125,7 @@ def read_table(
             columns are then called `file` and `label`.
         doubt_header: Refuse a header that could as well be a row of numbers.
     """
-    # The limit is the process's own, and by default below the size of a long caption or an inlined image.
+    # csv's field size limit is process-wide, and its default is too small for a long caption or an inlined image.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     if quoting is not None:
         check_choice(quoting, QUOTINGS, "quoting")
