@@ -16,6 +16,16 @@ from tests.support.services.process import cached, run
 REPOSITORY = Path(__file__).resolve().parents[3]
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
 PACKAGES = (*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["airflow"])
+TEST_SETTINGS = {
+    "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
+    "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+    "AIRFLOW__API__HOST": "127.0.0.1",
+    "AIRFLOW__USAGE_DATA_COLLECTION__ENABLED": "false",
+    "AIRFLOW__OPENLINEAGE__DISABLED": "true",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+}
+"""Airflow waits for a busy machine, and talks to no other."""
 
 
 @dataclasses.dataclass
@@ -36,11 +46,17 @@ class Airflow:
         )
 
 
+def airflow_venv():
+    """The folder of a Python environment that has Airflow and our dependencies, but not unischema."""
+    wanted = zlib.crc32(repr((sys.version, PACKAGES)).encode())
+    return cached(f"airflow-{wanted:08x}", _install)
+
+
 def airflow_home(folder):
     """An Airflow with an empty database, the DAGs of jobs/airflow, and a local Spark as `spark_default`."""
-    wanted = zlib.crc32(repr((sys.version, PACKAGES)).encode())
-    python = cached(f"airflow-{wanted:08x}", _install) / "bin" / "python"
+    python = airflow_venv() / "bin" / "python"
     environment = os.environ | {
+        **TEST_SETTINGS,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(REPOSITORY),
         "SPARK_HOME": str(spark_home()),
@@ -51,13 +67,6 @@ def airflow_home(folder):
         "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[2]"}',
         "AIRFLOW__CORE__DAGS_FOLDER": str(REPOSITORY / "jobs" / "airflow"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
-        "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
-        "AIRFLOW__API__HOST": "127.0.0.1",
-        "AIRFLOW__USAGE_DATA_COLLECTION__ENABLED": "false",
-        "AIRFLOW__OPENLINEAGE__DISABLED": "true",
-        "OTEL_SDK_DISABLED": "true",
-        "DO_NOT_TRACK": "1",
     }
     run(python, "-m", "airflow", "db", "migrate", env=environment, cwd=folder)
     return Airflow(python, Path(folder), environment)
