@@ -1,6 +1,7 @@
 """Every error that unischema raises. A class's `exit_code` is what a command exits with."""
 
 import re
+import reprlib
 from typing import NamedTuple, Self
 
 __all__ = [
@@ -22,17 +23,24 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 _LONGEST_WORD = 400
 _LONG_WORD = re.compile(rf"\S{{{_LONGEST_WORD},}}")
 _LONGEST_LINE = 1500
+_LONGEST_VALUE = 200
 
 
 def printable(text: str) -> str:
-    """With the characters that a terminal would act on spelt out, as in `\\x1b`. Line ends and tabs stay."""
+    """Escape the control characters that a terminal would act on, as in `\\x1b`. Line ends and tabs stay."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def as_message(text: str) -> str:
-    """Printable, and with the middle of any huge value left out."""
+    """Escape control characters, and cut the middle out of any huge word or line."""
     text = _LONG_WORD.sub(lambda word: _shortened(word[0], _LONGEST_WORD), text)
     return printable("\n".join(_shortened(line, _LONGEST_LINE) for line in text.split("\n")))
+
+
+def short_repr(value: object) -> str:
+    """A user's value for a message: its repr if that is one short line, and otherwise an abbreviation."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_VALUE and "\n" not in text else " ".join(reprlib.repr(value).split())
 
 
 def _shortened(text: str, most: int) -> str:
@@ -40,7 +48,7 @@ def _shortened(text: str, most: int) -> str:
 
 
 class Guess(NamedTuple):
-    """For an input that has two readings: what is in doubt, and the source's options for the likelier one, if any."""
+    """What is ambiguous about an input, and the source options for the likelier interpretation, if any."""
 
     doubt: str
     options: dict[str, object]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
-from unischema.errors import MissingDependencyError, UsageError
+from unischema.errors import MissingDependencyError, UsageError, short_repr
 
 T = TypeVar("T")
 
@@ -33,12 +33,12 @@ def check_keys(given: Iterable[object], known: Iterable[str], where: str) -> Non
 def check_choice(value: object, choices: Iterable[str], name: str) -> None:
     names = list(choices)
     if value not in names:
-        raise UsageError(f"{name} can't be {value!r}. {suggest(value, names)}")
+        raise UsageError(f"{name} can't be {short_repr(value)}. {suggest(value, names)}")
 
 
 def check_count(value: object, name: str, minimum: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
-        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {short_repr(value)}.")
 
 
 def usable_cores() -> int:
@@ -51,7 +51,7 @@ def from_mapping(cls: type[T], given: object, where: str) -> T:
     import pydantic
 
     if not isinstance(given, Mapping):
-        raise UsageError(f"{where} must be a mapping of keys to values, not {given!r}.")
+        raise UsageError(f"{where} must be a mapping of keys to values, not {short_repr(given)}.")
     fields = {field.name: field for field in dataclasses.fields(cls) if field.init}  # type: ignore[arg-type]
     check_keys(given, fields, where)
     for name, field in fields.items():

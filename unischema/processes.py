@@ -55,7 +55,7 @@ class ProcessPool:
         self._killed = False
 
     def call(self, task: bytes, *arguments: Any) -> Any:
-        """A worker's answer, or WorkerDied. `task` is sent only to a worker whose last call had another one."""
+        """A worker's answer, or WorkerDied. `task` is sent only if it differs from that of the worker's last call."""
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -83,7 +83,7 @@ class ProcessPool:
         self.end_idle(0)
 
     def kill_busy(self) -> None:
-        """The same, but idle workers are left to `end_idle`, so that they can exit cleanly."""
+        """Kill the busy workers. Idle workers are left to `end_idle`, so that they can exit cleanly."""
         self._killed = True
         for worker in list(self._busy):  # its caller sees the death, and cleans up
             worker.process.kill()
@@ -107,11 +107,11 @@ def serve(answer: Callable[..., Any], allocate: Allocate = np.empty) -> None:
             reply = answer(task, *arguments)
             sys.stdout.flush()  # an idle worker may be killed, which would lose what a transform printed
             channel.send(reply)
-    gc.freeze()  # which spares the exit a last collection
+    gc.freeze()  # skips the last garbage collection at exit
 
 
 def _exit_without(parent: int) -> None:
-    """A worker in the middle of a long task wouldn't notice that its socket has closed."""
+    """Exit when the parent dies. A worker in a long task wouldn't notice that its socket has closed."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
