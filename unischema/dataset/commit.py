@@ -6,7 +6,7 @@ from unischema.errors import CommitUnknownError, NotFoundError, StorageError, Us
 
 
 def check_can_commit(folder: DatasetFolder, single_writer: bool) -> None:
-    # Asked even for a single writer: the answer decides how the store creates a manifest.
+    # Probe the store even for a single writer: the storage remembers the answer, and creates manifests accordingly.
     if not folder.storage.has_exclusive_create(folder.url) and not single_writer:
         raise UsageError(
             f"The store of {folder} can't create a file only if it is absent, so two writers could lose each "
@@ -15,7 +15,7 @@ def check_can_commit(folder: DatasetFolder, single_writer: bool) -> None:
 
 
 def commit(folder: DatasetFolder, manifest: Manifest) -> bool:
-    """Whether this manifest became its version. False means that another one did."""
+    """Commit the manifest. Returns False if another writer committed that version first."""
     url, content = folder.manifest_url(manifest.version), manifest.to_bytes()
     fault: Exception | None = None
     try:
@@ -23,7 +23,8 @@ def commit(folder: DatasetFolder, manifest: Manifest) -> bool:
             return True
     except (NotFoundError, StorageError) as error:  # a purge deletes the temporary files of other writers
         fault = error
-    # A client that retries can be refused by its own first request, and a loser can get any error.
+    # Read the manifest back to learn who won. A retried request is refused if its first attempt succeeded, and a writer
+    # that lost the race can get any error.
     try:
         return folder.storage.read(url) == content
     except (NotFoundError, StorageError) as error:

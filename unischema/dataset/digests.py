@@ -83,7 +83,7 @@ def splitmix(states: np.uint64 | NDArray[np.uint64], steps: NDArray[Any]) -> NDA
 
 
 def _as_words(column: pa.Array) -> Digests | None:
-    """A copy of the numbers in 64 bits, so their width doesn't count. All NaNs are one value, as are both zeros."""
+    """A copy of the numbers in 64 bits, so that their dtype's width doesn't matter. All NaNs agree, as do ±0."""
     kind = column.type
     if pa.types.is_floating(kind):
         with np.errstate(invalid="ignore"):

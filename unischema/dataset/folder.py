@@ -109,7 +109,7 @@ class DatasetFolder:
         except AccessDeniedError as refusal:
             if not self.storage.refuses_missing_files(self.manifest_url(version + 1)):
                 raise
-            # Reading the last manifest now shows that access hasn't ended. An adopted dataset publishes nothing.
+            # If the last manifest can be read, the 403 wasn't lost access. An adopted dataset has no _SUCCESS file.
             if version and self.read_manifest(version).layout == "native" and needs_latest and not published:
                 raise StorageError(
                     f"Can't tell whether version {version} is the latest of {self}: the server answers 403 for missing "
@@ -153,11 +153,11 @@ class DatasetFolder:
         raise NotFoundError(f"There is no unischema dataset at {self}. {self._nearby_datasets()}")
 
     def check_not_ended(self, version: int) -> None:
-        """Refuse a version that a purge has ended. Only the latest manifest knows."""
+        """Raise if a purge has made this version unreadable. Only the latest manifest records that."""
         try:
             newest = max(self.versions(needs_latest=False), default=version)
             purge = self.read_manifest(newest).purge_that_ended(version) if newest > version else None
-        except (CorruptDatasetError, UsageError):  # an earlier version is then what one falls back on
+        except (CorruptDatasetError, UsageError):  # if the latest manifest is unreadable, older ones stay usable
             return
         if purge is not None:
             raise NotFoundError(
@@ -167,13 +167,13 @@ class DatasetFolder:
 
     def _nearby_datasets(self) -> str:
         if urls.is_http(self.url):
-            self.storage.exists(self.manifest_url(1))  # if the server refuses it, say that instead
+            self.storage.exists(self.manifest_url(1))  # raises if access is denied, which is the real error
         folders = [] if urls.is_http(self.url) else [e.url for e in self.storage.children(self.url) if e.is_dir]
         found = [url for url in folders[:20] if self.storage.exists(urls.join(url, MANIFESTS))]
         return f"Did you mean {' or '.join(found)}?" if found else "Check the path, or run the job that writes it."
 
     def at_part(self, part: Part, action: Callable[[str], T]) -> T:
-        """Call `action` with a part's URL, wherever it is now. Parts move only forward, so none slips past.
+        """Call `action` with a part's current URL. Places are tried in the order in which parts move.
 
         A corrupt file may be an unfinished copy, and a refusal may be a web server's way of saying "not found". So
         after either, the other places are tried too.
@@ -261,7 +261,7 @@ class DatasetFolder:
 
 
 def successor_path(part_path: str, staging_id: str, attempt: str) -> str:
-    """The name of a part that takes another's place. It sorts as that one did, for engines that go by names."""
+    """The name of a replacement part. It sorts like the old part's, for engines that order files by name."""
     return f"{original_path(part_path).removesuffix('.parquet')}-{staging_id}-{attempt}.parquet"
 
 

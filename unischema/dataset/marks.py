@@ -16,24 +16,24 @@ from unischema.dataset.metadata.blocks import encode_lines, from_known_keys, rea
 from unischema.dataset.metadata.manifest import Manifest
 
 EDITED = "edited"
-"""Rows of `sources` were updated, or deleted by a condition. A backfill can't do that again."""
+"""Rows of the inputs `sources` were updated, or deleted by a condition. A backfill can't repeat that edit."""
 DELETED_KEYS = "deleted keys"
 """Rows whose `subject` field has one of the `hashes` stay out.
 
 With no `hashes`, the mark says that rows were purged from `sources`, and are kept out by their content instead.
 """
 DELETED_SOURCES = "deleted sources"
-"""The `sources`, and any whose name has one of the `hashes`, stay out."""
+"""The inputs numbered in `sources`, and any input whose name has one of the `hashes`, stay out."""
 ADDED_FIELD = "added field"
 """A job needn't fill the field `subject`, if that is nullable."""
 COPIED = "copied"
-"""The `sources` were taken from the dataset whose id is `subject`."""
+"""The inputs numbered in `sources` were copied from the dataset whose id is `subject`."""
 PURGED_CONTENT = "purged content"
 """Rows stay out if their `fields` together have one of the digests `hashes`; with no `fields`, if any one cell has."""
 PURGED_FROM = "purged from"
 """Rows were purged from the files and names that have the `hashes`. A job needs the `fields` to recognise them."""
 PURGED_NAMES = "purged names"
-"""The sources whose names have the `hashes` are called by those hashes in the ledger, while they have no rows.
+"""While an input has no rows, the ledger holds the hash of its name instead of the name. `hashes` lists those.
 
 The mark also holds their `hashed_ends`, by which a job knows a label row whose file was purged and then removed.
 """
@@ -46,7 +46,7 @@ PURGE_FOLLOWED = "purge followed"
 @dataclass(frozen=True)
 class Mark:
     id: str
-    """That of the run which made it. Copies of the dataset keep it."""
+    """The id of the run that made the mark. Copies of the dataset keep the id."""
     kind: str
     sources: Sequence[int] = ()
     subject: str = ""
@@ -55,11 +55,11 @@ class Mark:
     """Restoring an earlier version doesn't undo such a mark, and neither does an overwrite."""
     fields: Sequence[str] = ()
     same_source: bool = False
-    """Whether the mark applies only to sources that rows were purged from, as unrelated rows may fit it too."""
+    """Whether the mark applies only to inputs that rows were purged from, as unrelated rows may match too."""
     except_job: str = ""
     """The fingerprint of a job to which the mark doesn't apply."""
     counts: Sequence[Sequence[int]] = ()
-    """For each hash of a source: how many rows it gave, and how many of them were purged."""
+    """For each of the `hashes`: how many rows that input gave, and how many of them were purged."""
     rule: str = ""
     """For a field that `split` added: its `SplitRule`."""
 
@@ -105,7 +105,7 @@ class Marks(list[Mark]):
         return {each for mark in self for each in mark.hashes}
 
     def beyond(self, others: Iterable[Mark], among: Collection[int]) -> Marks:
-        """What these marks say of some sources, and the others don't."""
+        """These marks, limited to the source numbers in `among` that the same mark in `others` doesn't cover."""
         known = {(mark.id, number) for mark in others for number in mark.sources}
         narrowed = (
             dataclasses.replace(mark, sources=[n for n in mark.sources if n in among and (mark.id, n) not in known])

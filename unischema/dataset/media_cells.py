@@ -17,9 +17,9 @@ _BLOCKS_KEPT = 16
 
 
 def media_in(table: Table, name: str, rows: NDArray[np.int64]) -> list[tuple[Cell, Facts] | None]:
-    """For each of some ascending rows, its file and what is known of it; None for a null.
+    """For each of some ascending rows, its media file and that file's `Facts`; None for a null.
 
-    A file is fetched only as it is read. But where a row has no sound index, its row group is read at once.
+    A file is fetched only as it is read. But if a row has no valid side index, its row group is read at once.
     """
     codec = cast(MediaCodec, table.schema.fields[name].stored_codec)
     found: dict[int, tuple[Cell, Facts] | None] = {}

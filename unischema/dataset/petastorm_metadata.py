@@ -83,7 +83,7 @@ def common_metadata(schema: Unischema, row_groups: Mapping[str, int], columns: p
 
 
 def inexpressible(schema: Unischema) -> dict[str, str]:
-    """The fields that Petastorm would fail on or misread, with the reason. It is not shown those."""
+    """The fields that Petastorm would fail on or misread, with the reason. They are hidden from Petastorm."""
     return {name: reason for name, field in schema.fields.items() if (reason := _obstacle(field))}
 
 

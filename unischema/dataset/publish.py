@@ -14,7 +14,7 @@ from unischema.threads import STORE_THREADS, map_in_threads
 
 
 def publish(folder: DatasetFolder) -> bool:
-    """Whether anything had to change. Safe to repeat, and to run beside other publishers."""
+    """Returns whether any file had to change. Safe to repeat, and to run beside other publishers."""
     changed = False
     manifest = folder.resolve()
     while manifest.layout == "native":
@@ -51,7 +51,7 @@ def _publish_version(folder: DatasetFolder, manifest: Manifest) -> bool:
     if not outdated and not absent and all(_holds(folder, *marker) for marker in markers.items()):
         return False
     storage.delete(folder.path(SUCCESS))
-    if manifest.parent and manifest.drops_parts:  # some may have been dropped before anyone published them
+    if manifest.parent and manifest.drops_parts:  # the parent may have parts that were never published
         outdated |= {part.path: part for part in folder.read_manifest(manifest.parent).parts if part.path not in wanted}
     _for_each(folder, outdated.values(), lambda part: _retire(folder, part, is_in_place(part)))
     _for_each(folder, absent, lambda part: _move_in(folder, part))
@@ -66,7 +66,7 @@ def _visible_sizes(folder: DatasetFolder) -> dict[str, int]:
 
 
 def _named_before(folder: DatasetFolder, version: int, paths: Collection[str]) -> dict[str, Part]:
-    """The parts at those of the paths that an earlier manifest names. The rest are a newer version's, or not ours."""
+    """Of these paths, the parts that an earlier manifest lists. Other paths are a newer version's, or foreign."""
     named: dict[str, Part] = {}
     for earlier in range(version - 1, 0, -1):
         if len(named) == len(paths):

@@ -1,4 +1,4 @@
-"""What a dataset's purges have recorded, and recognising the purged rows by that record wherever they turn up."""
+"""The digests that purges record, and finding purged rows by those digests in any table or job."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from unischema.threads import map_in_threads
 SMALLEST_CONTENT = 64
 """A cell or file of fewer bytes, such as a label, doesn't tell one row from another."""
 _UNRECORDED = ""
-"""No field has this name, so no job has all the `fields` of a mark that lists it."""
+"""A name that no field has. A mark lists it in `fields` so that no job counts as having all of them."""
 
 
 class Content(NamedTuple):
@@ -62,7 +62,7 @@ def can_be_content(kind: pa.DataType) -> bool:
 
 
 class ContentFinder:
-    """Finds the rows of a schema that have any of some contents."""
+    """Finds the rows whose digests match any of the given `contents`, such as those of purged rows."""
 
     def __init__(self, contents: Iterable[Content], schema: Unischema) -> None:
         usable = (each for each in contents if all(name in schema.fields for name in each.fields))
@@ -72,7 +72,7 @@ class ContentFinder:
         self._names = sorted({*self._single, *(name for fields in self._wanted for name in fields)})
 
     def in_values(self, values: Iterable[object]) -> bool:
-        """Whether any of a sample's or a row's values is a wanted cell."""
+        """Whether any bytes value among `values` has one of the single-cell digests that are searched for."""
         if () not in self._wanted:
             return False
         files = (value for value in values if isinstance(value, bytes | bytearray | memoryview))
@@ -83,7 +83,7 @@ class ContentFinder:
         return {row for _, row in hits}
 
     def in_table(self, table: Table) -> list[tuple[Content, int]]:
-        """Each content that is found, with the number of a row that has it."""
+        """Each `Content` that is found in the table, with the number of a row that has it."""
 
         def search(group: int) -> list[tuple[Content, int]]:
             hits = self._hits(group_digests(table, group, self._names).digests)
@@ -105,7 +105,7 @@ class ContentFinder:
 
 
 def file_content(record: SourceRecord) -> Content | None:
-    """That of a file which gave a single row. It stays the same however a job resizes or encodes the row."""
+    """The digest of an input file that gave one row. Resizing or re-encoding the row doesn't change it."""
     file = record.files[0] if record.rows == 1 and record.files else None
     if file is None or len(file.checksums) != 1 or file.size < SMALLEST_CONTENT:
         return None
@@ -113,16 +113,16 @@ def file_content(record: SourceRecord) -> Content | None:
 
 
 def file_hash(record: SourceRecord) -> str:
-    """Equal for sources whose main files have the same bytes. Empty where the ledger has no checksum."""
+    """Equal for inputs whose main files have the same bytes. Empty if the ledger has no checksum."""
     return key_hash(" ".join(record.files[0].checksums)) if record.files and record.files[0].checksums else ""
 
 
 def source_marks(
     folder: DatasetFolder, manifest: Manifest, purged: Collection[tuple[SourceRecord, int]], fields: Collection[str]
 ) -> Marks:
-    """What to record of some sources, each given with the number of its purged rows.
+    """The marks that record a purge. `purged` pairs each input's record with its number of purged rows.
 
-    A file's checksum is left out if another source, whose rows stay, has the same bytes.
+    A file's checksum is left out if another input, whose rows stay, has the same bytes.
     """
     numbers, hashes = {record.number for record, _ in purged}, {file_hash(record) for record, _ in purged}
     ledger = Ledger.of(folder, manifest if purged else None)
@@ -138,7 +138,7 @@ def source_marks(
 
 
 def marks_for_format_2(folder: DatasetFolder, manifest: Manifest, marks: Marks) -> Marks:
-    """Format 2's purges recorded no content. These marks say what the ledger still knows of their sources."""
+    """Marks for format 2's purges, which recorded no content, made from the ledger's records of their inputs."""
     recorded, made = {mark.id for mark in marks.of_kind(PURGED_FROM)}, Marks()
     for mark in (mark for mark in marks.of_purges if mark.sources and mark.id not in recorded):
         numbers = set(mark.sources) - {UNKNOWN_SOURCE}

@@ -35,7 +35,7 @@ A null has the offset 0.
 """
 
 _LARGE_CELL = 2 << 10
-"""From this mean size on, places take under 2% of the cells' bytes."""
+"""From this mean cell size on, a cell's `PLACE` entry takes under 2% of the cell's bytes."""
 _LARGE_COMPRESSED_CELL = 16 << 10
 """Such cells need a Parquet page each, and smaller ones would compress poorly on their own."""
 OWN_PAGE_BYTES = _LARGE_COMPRESSED_CELL // 2

@@ -16,7 +16,7 @@ from unischema.dataset.metadata.manifest import Manifest
 from unischema.dataset.metadata.parts import Part, PartList, Parts
 
 _PILE = 8
-"""So many lists or blocks lie side by side before any are merged."""
+"""Nothing is merged until there are more than this many lists or blocks."""
 _PARTS_IN_MANIFEST = 8
 _PARTS_IN_LIST = 1024
 """Replacing a part writes its list again, so this bounds the cost."""
@@ -56,7 +56,7 @@ def extend_log(log: Log, lines: bytes, file: NewIndexFile) -> Log:
 
 
 def share_parts(parts: Sequence[Part], base: Manifest | None, file: NewIndexFile) -> Parts:
-    """These parts, in those of the base's lists that still hold, and in new lists for the rest."""
+    """Group the parts into lists, reusing each list of the base version whose parts are unchanged."""
     reusable = {members[0].path: (each, list(members)) for each, members in (base.parts.listed() if base else ())}
     runs: list[tuple[PartList | None, list[Part]]] = []
     at = 0
@@ -100,7 +100,7 @@ def share_classes(
 
 
 def merge_start(sizes: Sequence[int], largest: int) -> int:
-    """The first of the last few items that are to become one. An item joins later ones of half its size or more."""
+    """Where the run of last items to merge starts. An item is merged in if the later ones total half its size."""
     start = len(sizes) - 1
     if len(sizes) > _PILE:
         total = sizes[start]

@@ -53,7 +53,7 @@ class Table(ABC):
     unreadable: Mapping[str, str] = {}
     """The stored columns that no field can stand for, with their types."""
     indexed_columns: Mapping[str, int] = {}
-    """The columns that some row index locates, each with the stored bytes of the files that have none for it."""
+    """For each column that a row index covers: the stored bytes of the files whose indexes don't cover it."""
     side_indexed: Collection[str] = ()
     """The fields for whose cells a codec has stored side indexes."""
 
@@ -90,7 +90,7 @@ class Table(ABC):
         return self.read(group, names)
 
     def source_numbers(self, group: int) -> NDArray[np.int64] | None:
-        """Those of a row group's rows, if the table records where its rows came from."""
+        """The source numbers of a row group's rows, if the table records where its rows came from."""
         return None
 
     def source_urls(self, rows: NDArray[np.int64]) -> list[str]:
@@ -103,13 +103,13 @@ class Table(ABC):
         """Raise if `source_urls` is sure to fail for one of these row groups."""
 
     def index_page(self, file: int, number: int) -> IndexPage | None:
-        """A page of a file's row index, if it has a sound one."""
+        """A page of a file's row index, or None if the file has no valid index."""
         return None
 
     def side_indexes(self, name: str, rows: NDArray[np.int64], at_any_cost: bool = False) -> pa.Array:
         """The stored side index of each of some ascending rows, for a field of `side_indexed`.
 
-        Some may be empty. So are those that a request to a store isn't worth, unless they are wanted `at_any_cost`.
+        Some may be empty. Unless `at_any_cost` is set, so are the indexes that are too small to be worth a request.
         """
         raise KeyError(name)
 
@@ -164,7 +164,7 @@ class Table(ABC):
 
 
 def by_range(starts: NDArray[np.int64], rows: NDArray[np.int64]) -> list[tuple[int, NDArray[np.int64]]]:
-    """The row groups or files that hold some ascending rows, given where those begin, each with its rows from 0."""
+    """Group ascending rows by the row group or file that holds them, and renumber them from its start."""
     found = []
     while len(rows):
         number = int(starts.searchsorted(rows[0], "right")) - 1

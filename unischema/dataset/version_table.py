@@ -155,7 +155,7 @@ class VersionTable(Table):
             parse = functools.partial(IndexPage.from_bytes, large=index.columns, rows=rows)
             return self.folder.parse_blocks([pages[number]], [parse])[0], pages[number].size + _ENTRY_BYTES
         except CorruptDatasetError as error:
-            self.at_part(part, self.storage.stat)  # if the part is gone too, say that instead
+            self.at_part(part, self.storage.stat)  # if the part is missing too, report that instead
             warnings.warn(f"{error} Meanwhile whole row groups are read, which is slower.", stacklevel=1)
             return None, _ENTRY_BYTES
 
@@ -171,7 +171,7 @@ class VersionTable(Table):
         return self._unless_ended(lambda: self.folder.at_part(part, action))
 
     def _unless_ended(self, read: Callable[[], T]) -> T:
-        """What looks like damage may be a purge, which a running reader must be told of by name."""
+        """Call `read`. If it fails because a purge ended this version, report the purge instead of corruption."""
         try:
             return read()
         except (CorruptDatasetError, AccessDeniedError):
@@ -182,7 +182,7 @@ class VersionTable(Table):
         return self.footer_of(self.manifest.parts[file])
 
     def footer_of(self, part: Part) -> Footer:
-        """That of a part or of a column file."""
+        """The footer of a part or of a column file."""
         return self._footers.get(part.path, lambda _: self._fetch_footer(part))
 
     def _fetch_footer(self, part: Part) -> Footer:
@@ -204,7 +204,7 @@ class VersionTable(Table):
         return Footer(metadata, index.columns, part.size, footer)
 
     def _check_largest_group(self) -> None:
-        """Memory is set aside by the manifest's counts, so one that would take much is first held against its part."""
+        """Check a huge row count in the manifest against the part's footer, before memory is allocated for it."""
         values = sum(math.prod(field.fixed_shape) for field in self.schema.fields.values() if field.is_fixed_shape)
         group = int(self.group_rows.argmax()) if len(self.group_rows) else None
         if group is not None and int(self.group_rows[group]) * (values + _ROW_BOOKKEEPING) > _TRUSTED_GROUP_BYTES:

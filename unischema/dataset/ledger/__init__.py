@@ -1,1 +1,1 @@
-"""The ledger of sources: what a dataset has taken in, so that an append takes nothing twice."""
+"""The ledger: a record of every input that a dataset has taken in, so that an append takes none twice."""

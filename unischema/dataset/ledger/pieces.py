@@ -21,7 +21,7 @@ from unischema.schema import columns
 PIECE_RECORDS = 1 << 14
 PIECES_SUFFIX = "pieces"
 NUMBER_SHIFT = 38
-"""A task numbers its inputs upwards from a random start, so few values of the bits above these occur in a piece."""
+"""Source numbers count up from a random start, so a piece has few distinct values of `number >> NUMBER_SHIFT`."""
 
 _MOST_NUMBER_PREFIXES = 128
 _NO_FILE = FileRecord("", 0, None, None, [])
@@ -105,7 +105,7 @@ def numbers_in(table: pa.Table) -> NDArray[np.int64]:
 
 
 def name_column(names: Sequence[str]) -> pa.Array:
-    """Binary, because a file's name needn't be UTF-8."""
+    """Names as a binary column, because a file's name needn't be UTF-8."""
     return columns.text_column(names, "surrogatepass").view(pa.binary())
 
 

@@ -35,7 +35,7 @@ _STEM = r"(?:^|[/\\])(?P<stem>[^/\\. ]*)[^/\\]*$"
 
 @dataclass(frozen=True)
 class Ledger:
-    """Iterating over it gives the records, oldest first. A later record of a source replaces an earlier one.
+    """The records of a dataset's inputs, oldest first. A later record of an input replaces an earlier one.
 
     Each search returns a narrower `Ledger`, and reads nothing until that is iterated over.
     """
@@ -57,7 +57,7 @@ class Ledger:
 
     @property
     def size(self) -> int:
-        """The records of all its pieces, not counting those of formats 1 and 2."""
+        """The number of records, not counting the pieces of formats 1 and 2."""
         return sum(piece.records for piece in self.pieces)
 
     @property
@@ -105,9 +105,9 @@ class Ledger:
 
         keys, wanted = sorted(map(sort_key, names)), stored.name_column(list(names))
         wants_hidden = any(name.startswith(HIDDEN) or not name for name in (*names, *starts))
-        # The keys of all names that begin alike begin with their folder.
+        # Every name that begins with `start` has a sort key that begins with the folder of `start`.
         folders = sorted({start.rpartition("/")[0] for start in starts if not start.startswith(HIDDEN)})
-        if len(starts) > _THREADS * 64:  # testing each would take longer than having too many records
+        if len(starts) > _THREADS * 64:  # testing every prefix costs more than returning extra records
             starts = folders
 
         def may_hold(piece: Piece) -> bool:
@@ -152,7 +152,7 @@ class Ledger:
         return self.where(lambda table, piece: stored.is_unkeyed(table, self.keys(piece)), lambda p: p.has_unkeyed)
 
     def with_file_names_like(self, names: Collection[str]) -> Ledger:
-        """At least the records whose names end in one of these paths, with or without extensions."""
+        """The records whose names end in one of these paths, with or without extensions, and perhaps others."""
         import pyarrow.compute as pc
 
         def stems(column: pa.Array) -> pa.Array:
@@ -202,7 +202,7 @@ def are_among(values: NDArray[Any], ascending: NDArray[Any]) -> Mask:
 
 
 def is_blank(folder: DatasetFolder, block: Block) -> bool:
-    """Whether a purge has overwritten it with zeros. A block of the ledger never begins with those."""
+    """Whether a purge has overwritten the block with zeros. A valid ledger block never begins with zeros."""
     return not any(folder.storage.read(folder.index_url(block.file), block.offset, block.offset + 4))
 
 
@@ -214,7 +214,7 @@ def _lies_between(start: str, stop: str | None, table: pa.Table, piece: Piece) -
 
 
 def _may_begin_with(piece: Piece, start: str) -> bool:
-    """Such a name lies in the folder that `start` ends in, or in a folder that begins with `start`."""
+    """Whether the piece's range of sort keys can hold a name that begins with `start`."""
     ranges = (sort_key(start), start) if start.isascii() else (start.rpartition("/")[0],)
     return any(piece.last >= least and piece.first[: len(least)] <= least for least in ranges)
 

@@ -22,7 +22,7 @@ class FileRecord(NamedTuple):
     mtime: float | None
     etag: str | None
     checksums: list[str]
-    """Of equal pieces of the content, in order. Format 1 has none beside an ETag."""
+    """The checksums of equal-sized pieces of the file, in order. Format 1 stored none if it had an ETag."""
     stamp: int | None = None
     """As `FileInfo.stamp`. None before format 3."""
     head: str | None = None
@@ -32,15 +32,15 @@ class FileRecord(NamedTuple):
 class SourceRecord(NamedTuple):
     id: str
     state: str
-    """The checksum of whatever else decides its rows, such as its label row; or empty."""
+    """The checksum of whatever else decides the input's rows, such as its label row; or empty."""
     rows: int
     files: list[FileRecord]
     number: int = UNKNOWN_SOURCE
-    """What its rows carry as their source number."""
+    """The source number that the input's rows carry."""
     folder_class: str | None = None
-    """The checksum of the class that its path gives it, or empty. None in format 1."""
+    """The checksum of the class that the input's path gives, or empty. None in format 1."""
     released: bool = False
-    """The name no longer stands for the rows of its earlier records: the source has moved, or its rows are gone."""
+    """A tombstone that cancels the earlier records of this name: the input has moved, or its rows are gone."""
     options: Mapping[str, str] | None = None
     """A hash of each option that decided its rows. None before format 3."""
 
@@ -49,7 +49,7 @@ class SourceRecord(NamedTuple):
         return cls(source_id, "", 0, [], released=True)
 
     def hidden(self) -> "SourceRecord":
-        """Without its names, but still enough to know the source again."""
+        """This record with its id hashed and its file names removed. The input can still be recognised."""
         return self._replace(id=hashed_name(self.id), files=[file._replace(name="") for file in self.files])
 
 
@@ -77,7 +77,7 @@ def sort_key(name: str) -> str:
 
 
 def content_key(record: SourceRecord) -> int:
-    """By this a file is found under another name. 0 for a shard, and for a record without a checksum."""
+    """The checksum by which a renamed file is found. 0 for a shard, and for a record without a checksum."""
     if not record.files or (file := record.files[0]).head or len(file.checksums) != 1:
         return 0
     return checksum_key(file.checksums[0])
@@ -88,7 +88,7 @@ def checksum_key(whole: str) -> int:
 
 
 def records_by_id(records: Iterable[SourceRecord], wanted: Callable[[str], bool]) -> dict[str, list[SourceRecord]]:
-    """For each wanted name, the records whose rows it stands for. Merged copies can give a name several."""
+    """For each wanted name, its records since its last tombstone. Merged copies can give a name several."""
     found: dict[str, list[SourceRecord]] = defaultdict(list)
     for record in records:
         if record.released:

@@ -1,4 +1,4 @@
-"""From source numbers to the sources' names, in little memory: a ledger may have millions of records."""
+"""From source numbers to the inputs' names, in little memory: a ledger may have millions of records."""
 
 import array
 import functools
@@ -23,14 +23,14 @@ _PAGE_NAMES = 64
 
 
 class SourceNames:
-    """Thread-safe and picklable. It reads a piece of the ledger when a number that may be in it is first asked for."""
+    """Thread-safe and picklable. Each piece of the ledger is read when a lookup first needs that piece."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._read: Recent[_NamesInPiece] = Recent(_KEPT_BYTES)
 
     def of(self, numbers: NDArray[np.int64]) -> list[str | None]:
-        """The name for each number, or None where the ledger has none. A source that has moved has its new name."""
+        """The name for each number, or None where the ledger has none. An input that has moved has its new name."""
         wanted, found = np.unique(numbers), dict[int, str]()
         prefixes = set((wanted >> NUMBER_SHIFT).tolist())
         for piece in (piece for piece in self._ledger.pieces if may_have_number(piece, prefixes)):

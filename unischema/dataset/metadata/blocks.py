@@ -15,7 +15,7 @@ _LARGEST_BLOCK = 1 << 31
 
 
 def is_within(number: object, most: int) -> bool:
-    """Whether a stored number is a count that could be true. A good checksum doesn't say who wrote it."""
+    """Whether a stored number is an integer from 0 to `most`. A file with a valid checksum can still be wrong."""
     return type(number) is int and 0 <= number <= most
 
 

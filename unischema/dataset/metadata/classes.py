@@ -69,7 +69,7 @@ def merge_classes(first: ClassMap, second: ClassMap) -> ClassMap | None:
 
 @dataclass(frozen=True)
 class StoredClasses:
-    """A field's class map and counts, as a manifest holds them: itself if they are few, and else in shared logs."""
+    """A field's class map and counts in a manifest: inline if there are few classes, and else in shared logs."""
 
     numeric: bool
     names: tuple[str, ...] = ()

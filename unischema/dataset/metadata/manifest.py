@@ -64,7 +64,7 @@ class Follows:
 
     @property
     def options(self) -> dict[str, Any]:
-        """What isn't at its default, by its key in a job file."""
+        """The settings that differ from their defaults, by their keys in a job file."""
         return {key: value for key, value in dataclasses.asdict(self).items() if value and key != "image"}
 
 
@@ -84,10 +84,10 @@ class JobRecord:
     updated: int = 0
     removed: int = 0
     moved: int = 0
-    """Sources, not rows."""
+    """A count of inputs, not of rows."""
     note: str = ""
     ledger_files: str = ""
-    """How the names begin of the files in which the run's tasks wrote pieces of the ledger."""
+    """The name prefix of the files in which the run's tasks wrote pieces of the ledger."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ class Manifest:
     requires: tuple[str, ...] = ()
     """The features that a reader must understand."""
     write_requires: tuple[str, ...] = ()
-    """Those that only a writer must, because it would otherwise lose them in the next version."""
+    """The features that only a writer must understand, or it would lose them in the next version."""
     format_version: int = FORMAT_VERSION
     index_files: IndexFiles | None = field(default=None, compare=False, repr=False)
 
@@ -144,13 +144,14 @@ class Manifest:
 
     @property
     def blocks(self) -> list[Block]:
-        """The blocks that it names itself. Its parts name more."""
+        """The blocks that the manifest refers to directly. Its parts refer to more."""
         classes = (block for each in self.stored_classes.values() for block in (*each.name_log, *each.count_log))
         return [*self.ledger, *self.marks, *classes, *(each.block for each in self.parts.lists)]
 
     def detached_in(self, schema: Unischema) -> tuple[str, ...]:
         """The fields that lie in column files once the dataset has this schema. Beside large rows, new fields do."""
-        if self.schema.fields.keys() & schema.fields.keys() <= set(self.detached):  # a part needs a column
+        # A part must keep at least one column.
+        if self.schema.fields.keys() & schema.fields.keys() <= set(self.detached):
             return ()
         detaches_new = self.size >= _LARGE_ROW_BYTES * self.rows
         return tuple(n for n in schema.fields if n in self.detached or (detaches_new and n not in self.schema.fields))

@@ -37,7 +37,7 @@ class RowIndex:
     directory: Block
     """The end of that file."""
     columns: tuple[str, ...]
-    """Those whose cells it locates."""
+    """The columns whose cells the row index locates."""
     seek_points: tuple[SideIndex, ...] = ()
     """The side indexes of any codec, under the key that manifests give them."""
 
@@ -72,7 +72,7 @@ class Part:
     sources: Block | None = None
     """Where its rows' source numbers are. None in adopted parts and those of format 1."""
     row_index: RowIndex | None = None
-    """None in those too, and in parts with no large cells."""
+    """None in adopted parts, in parts of format 1, and in parts with no large cells."""
     column_files: Mapping[str, Part] = field(default_factory=dict)
     """By field: the file in `_index/` that holds it, described as a part is. See `Manifest.detached`."""
 
@@ -125,7 +125,7 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class PartList:
-    """A block that holds the entries of consecutive parts. Its totals spare `history` from reading it."""
+    """A block with the entries of consecutive parts. Its totals are stored, so `history` needn't read the block."""
 
     block: Block
     parts: int
@@ -166,7 +166,7 @@ class Parts(Sequence[Part]):
         self._count, self.rows, self.size = (sum(column) for column in zip(*totals, strict=True))
 
     def listed(self) -> list[tuple[PartList, tuple[Part, ...]]]:
-        """Each shared list, with its parts."""
+        """Each `PartList` that the manifest refers to, paired with the parts in that list."""
         contents = self._read(self.lists) if self._read else []
         return list(zip(self.lists, contents, strict=True))
 

@@ -1,4 +1,4 @@
-"""Where each row came from: a source number, which the ledger turns into the source's URL."""
+"""Where each row came from: a source number, which the ledger turns into the input's URL."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNKNOWN_SOURCE = 0
-"""The number for rows that were first written in format 1, which didn't record their sources."""
+"""The number for rows that were first written in format 1, which didn't record each row's input."""
 
 
 def first_source_number(job_id: str) -> int:

@@ -67,7 +67,7 @@ def verify_footer(content: bytes, index: PartIndex, source: str | None = None) -
 
 
 class Footers:
-    """The footers used last."""
+    """A cache of the most recently used Parquet footers."""
 
     def __init__(self) -> None:
         self._recent: Recent[Footer] = Recent(_KEPT_FOOTER_BYTES)
@@ -117,7 +117,7 @@ def stored_name(name: str, columns: Mapping[str, ColumnIndex]) -> str | None:
 def _fetch(
     read_range: ReadRange, footer: Footer, group: int, names: list[str]
 ) -> tuple[_FetchedRanges, dict[str, memoryview]]:
-    """Fetch some columns' chunks and verify them. Gives a file that pyarrow can read them from, and each by name."""
+    """Fetch and verify some columns' chunks. Returns a file object for pyarrow, and the chunks by column name."""
     ranges = [footer.chunk_range(name, group) for name in names]
     file = _FetchedRanges({start: read_range(start, end) for start, end in _requests(ranges)}, footer.file_size)
     chunks = {name: file.view(start, end) for name, (start, end) in zip(names, ranges, strict=True)}

@@ -80,7 +80,7 @@ def leaves_of(metadata: pq.FileMetaData) -> dict[str, Leaf]:
 
 
 def fill(targets: Mapping[str, ColumnTarget], leaves: Mapping[str, Leaf], chunks: Mapping[str, memoryview]) -> set[str]:
-    """Decode chunks into their targets where the kernels can, and give the names of those."""
+    """Decode chunks into their targets where the kernels can. Returns the names of the columns that were filled."""
     native = kernels()
     names = [name for name, target in targets.items() if name in leaves and _suits(target, leaves[name], chunks[name])]
     if native is None or not names:

@@ -91,7 +91,7 @@ def _encoded_fields(data: BinaryIO, content: bytes) -> Fields:
 
 
 def integer(number: int, kind: int) -> RawValue:
-    """One that isn't negative."""
+    """Encode a non-negative integer as a Thrift value of the type `kind`."""
     return RawValue(kind, _as_varint(2 * number))
 
 
