@@ -45,7 +45,7 @@ def located(given: Any, folder: str | None) -> Any:
 
 
 def in_order(given: Any) -> Any:
-    """A mapping as pairs, for a fingerprint: its order gives the ids."""
+    """A mapping as a list of pairs, for a fingerprint, because the mapping's order decides the class ids."""
     return [[str(key), name] for key, name in given.items()] if isinstance(given, Mapping) else given
 
 
@@ -134,7 +134,7 @@ def _unquoted(name: str) -> str:
 
 
 def names_and_aliases(given: Any, where: str) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The names in the order of their ids; and for a mapping, by what the data calls a class, its name."""
+    """The class names in the order of their ids, and a dict from each label in the data to its class name."""
     aliases: dict[str, str] = {}
     listed = list(given.values()) if isinstance(given, Mapping) else given
     if not isinstance(listed, list | tuple) or not listed or not all(type(name) in (str, int) for name in listed):

@@ -41,7 +41,7 @@ def array(data: bytes, limits: MappingOptions) -> NDArray[Any]:
 
 
 def text(data: bytes, encoding: str | None = None) -> str:
-    """Without a byte order mark and the line ends at its end, and with LF for the others."""
+    """A file's text, without a byte order mark or trailing line ends, and with LF for every other line end."""
     if _PICKLE.match(data):
         raise _never_unpickled()
     content = decode_either(data, encoding)
@@ -55,7 +55,7 @@ def has_extension(name: str, *extensions: str) -> bool:
 
 
 def document(value: Any, name: str, limits: MappingOptions) -> Any:
-    """What a path can look into."""
+    """A file's parsed content, in which a path such as `meta.width` can be looked up."""
     if isinstance(value, bytes):
         if value.startswith(_NPY):
             return read_npy(value)

@@ -25,7 +25,7 @@ class EntryPath:
 
 @functools.lru_cache(maxsize=4096)
 def folded(name: str) -> str:
-    """What the spellings of one entry share: `JPG`, `.jpg` and `jpg.gz` are all `jpg`."""
+    """An entry's name in normal form: `JPG`, `.jpg` and `jpg.gz` all give `jpg`."""
     return _COMPRESSED.sub("", name).strip().removeprefix(".").casefold()
 
 

@@ -49,7 +49,7 @@ def plain_extension(extension: str) -> str:
 
 @functools.lru_cache(16)
 def column_entries(header: tuple[str, ...], taken: frozenset[str]) -> dict[str, int]:
-    """The position of each entry's column. A column answers to its name whatever its case and spaces."""
+    """The position of each entry's column. Column names are matched ignoring case and spaces."""
     folded = [fold(column) for column in header]
     positions = {name: place for place, name in enumerate(folded) if folded.count(name) == 1}
     positions |= {name: positions[fold(name)] for name in taken if fold(name) in positions}

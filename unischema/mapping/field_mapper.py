@@ -37,7 +37,7 @@ EntryColumns = Mapping[str, pa.Array | NDArray[Any] | StoredCells]
 class Values(NamedTuple):
     column: Column | StoredCells
     entries: str | list[str]
-    """The name of the entry that gave them, or of each row's. It is empty where there is none."""
+    """The name of the entry that gave the values, or one name for each row. Empty where no entry did."""
 
 
 class OpenRow:
@@ -81,7 +81,7 @@ class FieldMapper:
         return cast_column(self._field, column, self._parser.cast)
 
     def open(self, row: OpenRow) -> tuple[Any, str]:
-        """The value for `cast`, or a DataError in its place, and the name of the entry that gave it."""
+        """The value to cast, or a DataError, and the name of the entry that gave the value."""
         name = ""
         try:
             value, name = row.entries.find(self._rule.origins)
@@ -118,7 +118,7 @@ class FieldMapper:
         if name is None:
             return None if any(map(self._rule.reads, entries)) else Values(pa.nulls(rows), "")
         column = entries[name]
-        if (others or first.path is not None) and _has_nulls(column):  # those rows look further
+        if (others or first.path is not None) and _has_nulls(column):  # null rows need the fallbacks, row by row
             return None
         if isinstance(column, StoredCells):
             return Values(column, name)
@@ -148,7 +148,7 @@ class FieldMapper:
         return Values(values, origin.text) if _PLAIN_VALUES.issuperset(map(type, values)) else None
 
     def _files(self, cells: list[bytes | None], name: str) -> Values | None:
-        """From the contents of files, if their values take no more room: scalars, and images that need no change."""
+        """Convert a column of file contents at once, if decoding needs no more memory: scalars, unchanged images."""
         field, files = self._field, [cell for cell in cells if cell is not None]
         if is_compressed(name) or self._may_move or max(map(len, files), default=0) > self._max_bytes:
             return None
@@ -172,7 +172,7 @@ class FieldMapper:
         return any(test(kind) for test in _PLAIN_TYPES)
 
     def _takes_numpy(self, column: NDArray[Any], kinds: set[type]) -> bool:
-        """`kinds` are the types of the objects in it."""
+        """Whether the field can take this NumPy column whole. `kinds` are the types of the column's objects."""
         field = self._field
         if self._may_move:
             return False

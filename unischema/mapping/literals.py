@@ -71,7 +71,7 @@ def _plain_numbers(words: pa.Array, target: CastTarget) -> pa.Array | None:
 
 
 def _numbers(words: pa.Array, mark: str, cast: CastFunction, refuse: CastFunction) -> Cast:
-    """Beside a decimal comma, a point may separate thousands, so a number has only the one mark."""
+    """Cast numbers whose decimal mark is `mark`. The other mark is refused, as it may separate thousands."""
     if _bytes_of(words).max() > 127:
         words = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
     is_number = columns.matches(words, f"^{number_pattern(mark, infinite=True)}$")

@@ -47,7 +47,7 @@ class MappedRows:
     positions: NDArray[np.int64]
     source_numbers: NDArray[np.int64]
     member: Callable[[int], str | None]
-    """Gives a row's name within its source."""
+    """Gives a row's name within its input."""
     errors: dict[int, DataError] = field(default_factory=dict)
     """By row: why it is a reject. Its cells may then hold anything."""
     converted: set[int] = field(default_factory=set)
@@ -109,7 +109,7 @@ class Mapper:
                 yield from self._map_samples(cast(Iterator[Sample | DataError], run))
 
     def _map_samples(self, samples: Iterator[Sample | DataError]) -> Iterator[MappedRows]:
-        """Samples whose entries can't change wait until they make up columns. Any other must be opened at once."""
+        """Buffer samples of immutable values and map them as columns. Map any other sample at once."""
         while True:
             waiting, entries, following = _unchanging(samples)
             if waiting:
@@ -124,7 +124,7 @@ class Mapper:
     def _map_waiting(self, waiting: list[Sample | DataError], entries: list[dict[str, Any]]) -> Iterator[MappedRows]:
         names = set[str]().union(*entries)
         whole = {}
-        if len(set(map(folded, names))) == len(names):  # else only a sample tells which spelling of a name it has
+        if len(set(map(folded, names))) == len(names):  # else a name has several spellings, resolved per sample
             read = (name for name in names if any(rule.reads(name) for rule in self._rules.values()))
             whole = self._whole(
                 {name: object_column([each.get(name) for each in entries]) for name in read}, len(entries)
@@ -166,7 +166,7 @@ class Mapper:
         pieces: Callable[[list[str]], Iterator[_Piece]],
         present: Callable[[int], list[str]],
     ) -> Iterator[MappedRows]:
-        """The fields that take `whole` columns, beside the others, which `pieces` opens a few MiB at a time."""
+        """Combine the `whole` columns with the other fields, which `pieces` opens a few MiB at a time."""
         start = 0
         for rows, values, _ in pieces([name for name in self._fields if name not in whole]):
             span = slice(start, start := start + len(rows.positions))
@@ -225,9 +225,9 @@ class Mapper:
 def _unchanging(
     samples: Iterator[Sample | DataError],
 ) -> tuple[list[Sample | DataError], list[dict[str, Any]], Sample | None]:
-    """A few MiB of the next samples, and copies of their entries, as a source may use its dict again.
+    """Take a few MiB of samples, and copy their entries, because a source may reuse its dict.
 
-    They end before the first sample that holds a value which could change. That sample is returned too.
+    Stops before the first sample that holds a mutable value, and returns that sample too.
     """
     waiting: list[Sample | DataError] = []
     entries: list[dict[str, Any]] = []

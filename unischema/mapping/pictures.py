@@ -19,12 +19,12 @@ from unischema.schema.images.geometry import Placement, Size
 from unischema.schema.images.raster import Header, Pixels, Raster, damaged
 from unischema.schema.values import fits_shape, with_shape
 
-# What is stored is scaled for good, so JPEG's coarse scaling leaves the last factor of two to the filter.
+# Stored images are scaled permanently, so JPEG's coarse scaling leaves the last factor of two to the better filter.
 _HEADROOM = 2
 
 
 class Move(NamedTuple):
-    """What was done to an image, for those that follow it."""
+    """The rotation, crop and scaling applied to an image, which its masks and boxes must get too."""
 
     turn: Turn
     placement: Placement
@@ -32,7 +32,7 @@ class Move(NamedTuple):
     """The EXIF rotation that `exif: ignore` left out."""
 
     def turn_of_follower(self, rule: Rule, options: MappingOptions) -> Turn:
-        """From the image as a follower was drawn on it, to the image as it is written."""
+        """The rotation from the orientation in which a mask or box was drawn to that of the written image."""
         is_upright = options.upright if rule.upright is None else rule.upright
         if is_upright == "unknown" and (self.turn, self.skipped) != (UPRIGHT, UPRIGHT):
             raise exif.unknown_orientation()
@@ -84,7 +84,7 @@ class PictureEncoder:
         return Picture(None) if value is None else self._from_array(self._parse.array(value), led)
 
     def stores_unchanged(self, files: list[bytes]) -> bool:
-        """Whether all these are sound images that the field stores byte for byte."""
+        """Whether all these files are valid images that the field stores byte for byte."""
         try:
             fits = self._codec and all(self._judge(head, None)[1] for head in set(map(header.probe, files)))
             return bool(fits and self._codec and header.are_flawless(files, self._codec.image_codec))
@@ -100,7 +100,7 @@ class PictureEncoder:
         return self._from_raster(header.load(data, head, reduction), move)._replace(converted=True)
 
     def _judge_header(self, head: Header, led: Move | None) -> tuple[Move, bool]:
-        """What has to be done to such a file, and whether it can be stored as it is."""
+        """How a file with this header must be rotated and scaled, and whether it can be stored as it is."""
         self._check_size(head.height, head.width)
         if head.dtype == "uint16" and self._field.array_dtype.itemsize == 1:
             raise DataError(

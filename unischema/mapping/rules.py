@@ -8,7 +8,7 @@ import numpy as np
 
 from unischema.dataset.metadata.classes import ClassMap
 from unischema.dataset.metadata.manifest import Follows
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.mapping import class_lists
 from unischema.mapping.entries import EntryPath, folded
 from unischema.mapping.following import check_follower
@@ -53,7 +53,7 @@ class Rule:
     format: str | None = None
     decimal: str | None = None
     aliases: Mapping[str, str] | None = None
-    """By what the data calls a class, its name."""
+    """Maps each label in the data to its class name."""
     keypoints: str | None = None
     instances: bool = False
     per_object: bool = False
@@ -99,7 +99,9 @@ def parse_rules(
 ) -> dict[str, Rule]:
     """A rule for every field, in schema order. `inherited` is by field, `listed_classes` by entry."""
     if not isinstance(section, Mapping):
-        raise UsageError(f"source.fields must map field names to entries, as in `label: cls`, not {section!r}.")
+        raise UsageError(
+            f"source.fields must map field names to entries, as in `label: cls`, not {short_repr(section)}."
+        )
     check_keys(section, schema.fields, "source.fields names the schema's fields")
     rules = {name: _rule(field, section.get(name, {})) for name, field in schema.fields.items()}
     for entry, names in (listed_classes or {}).items():

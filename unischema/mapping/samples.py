@@ -21,9 +21,9 @@ class Sample:
 
     source: str
     member: str
-    """Its name within the source, for messages."""
+    """The sample's name within its input, for messages."""
     position: int
-    """Its place within the source, however the source is divided among tasks."""
+    """The sample's position within its input, however the input is divided among tasks."""
     entries: dict[str, Any]
     """File contents as bytes, or values."""
     source_number: int = UNKNOWN_SOURCE
@@ -42,13 +42,13 @@ class StoredCells:
 
 @dataclass(frozen=True)
 class SampleBatch:
-    """Samples of one source, as a column for each entry. A null is a missing entry."""
+    """Samples of one input, as a column for each entry. A null is a missing entry."""
 
     source: str
     positions: NDArray[np.int64]
     """As `Sample.position`, for each row."""
     columns: Mapping[str, pa.Array | NDArray[Any] | StoredCells]
-    """NumPy holds what Arrow can't do without a copy or at all: arrays of one shape, and Python objects."""
+    """NumPy holds arrays of one shape, which Arrow would have to copy, and Python objects."""
     source_numbers: NDArray[np.int64] | None = None
     """As `Sample.source_number`, for each row."""
     member: Callable[[int], str] = "row {}".format

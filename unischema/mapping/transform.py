@@ -8,7 +8,7 @@ from unischema.mapping.samples import Sample
 from unischema.mapping.user_code import resolve_function, rows_from
 
 _ROW_STRIDE = 0x4F1BBCDCBFA53E0B
-"""Gives the further rows of one sample positions of their own, far from all others, so that a shuffle parts them."""
+"""Spaces out the positions of the rows that one sample gives, so that a shuffle separates those rows."""
 
 
 class Transform:

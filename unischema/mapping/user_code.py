@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from unischema.errors import DataError, StorageError, UsageError
+from unischema.errors import DataError, StorageError, UsageError, short_repr
 from unischema.options import import_object
 
 _ONLY_TEXT = frozenset([str])
@@ -15,7 +15,7 @@ def resolve_function(given: Any, option: str) -> tuple[Callable[..., Any], str]:
     """A function from itself or from "package.module:name", and what messages call it."""
     function = import_object(given, option) if isinstance(given, str) else given
     if not callable(function):
-        raise UsageError(f"{option} must be a function, or 'package.module:function', not {given!r}.")
+        raise UsageError(f"{option} must be a function, or 'package.module:function', not {short_repr(given)}.")
     return function, given if isinstance(given, str) else getattr(given, "__qualname__", repr(given))
 
 

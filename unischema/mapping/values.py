@@ -47,9 +47,9 @@ _LABEL_LENGTH = 32
 
 
 class ValueParser:
-    """Bytes are a file's content, text is a table's cell, and anything else is a value already.
+    """Parses entries into a field's values. Bytes are a file's content, and text is a table's cell.
 
-    `open` takes one entry as far as its scalars, which may still be text or names. `cast` takes a column of those.
+    `open` parses one entry down to scalars, which may still be text or class names. `cast` casts a column of those.
     """
 
     def __init__(self, rule: Rule, options: MappingOptions, ids: ClassIds | None = None) -> None:
@@ -79,7 +79,7 @@ class ValueParser:
         return None if value is np.ma.masked else value
 
     def detached(self, value: Any) -> Any:
-        """An opened value that can wait for the rest of its column, as it shares no object with its sample."""
+        """An opened value that shares no object with its sample, so it can be buffered until the cast."""
         field, codec = self._field, self._field.stored_codec
         if value is None or isinstance(value, Encoded) or (codec.is_scalar and type(value) in UNCHANGING_TYPES):
             return value
@@ -93,7 +93,7 @@ class ValueParser:
         if field.type_name == "str":
             return _as_text(value)
         if self._ids:
-            self._ids(value)  # its message lists the classes
+            self._ids(value)  # raises an error that lists the classes
         raise misfit(value, field.type_name)
 
     def open_scalars(self, values: list[Any], name: str) -> list[Any]:
