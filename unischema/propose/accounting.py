@@ -63,11 +63,12 @@ def _urls_read(proposal: Proposal, survey: Survey) -> Iterator[str]:
     for listing in proposal.listings:
         yield from listing.read
         yield from (file.url for each in listing.inputs for file in each.files)
-        yield from (each.id for each in listing.inputs if each.problem)  # a reject is reported as one
+        # A reject is reported as a reject, not as unused.
+        yield from (each.id for each in listing.inputs if each.problem)
     for _, source in proposal.make_source().by_split():
         given = getattr(source, "url", None) or ()
         yield from [given] if isinstance(given, str) else given
-        if source.type_name == "spark":  # whose inputs are Spark's partitions, not files
+        if source.type_name == "spark":  # a Spark source's inputs are partitions, not files
             yield from (file.url for file in visible_files(given, survey.storage))
 
 

@@ -34,7 +34,7 @@ Rows = list[list[str]]
 
 
 class TableDialect:
-    """The options that read one table, with notes on those that are in doubt. A label table `names_files`."""
+    """The options that read one table, with notes on doubtful ones. `names_files` is True for a label table."""
 
     def __init__(self, url: str, storage: Storage, names_files: bool) -> None:
         self._url, self._storage, self._names_files = url, storage, names_files
@@ -53,7 +53,7 @@ class TableDialect:
         self.options |= _number_options(list(zip(*rows, strict=False)), delimiter)
 
     def take_header_for_row(self) -> None:
-        """For a first line that has turned out to name a file."""
+        """Treat the supposed header as the first row, because it has turned out to name a file."""
         self.rows.insert(0, self.header)
         self.options["columns"] = self.header = _numbered(self.header)
 
@@ -135,7 +135,7 @@ class TableDialect:
 
 
 def shared_options(dialects: Sequence[TableDialect], notes: list[str]) -> Options:
-    """The options for several tables. One in which they differ is left to the run, which checks it."""
+    """The options for several tables. An option on which they differ is left unset, for the run to check."""
     found = [each.options for each in dialects]
     options = {key: value for key, value in found[0].items() if all(each.get(key) == value for each in found)}
     for option in ("null_values", "skip_rows"):
@@ -163,7 +163,7 @@ def _recurring(first: list[str], body: Rows) -> list[bool]:
 
 
 def _odd_rows(rows: Rows) -> Iterator[tuple[list[str], str, bool]]:
-    """Units below the header and totals at the end: the row, which it may be, and whether a second sign agrees."""
+    """Rows that may hold units (the first) or totals (the last): the row, its kind, and whether that is confirmed."""
     first, *body, last = rows
     numeric = [at for at in range(len(first)) if all(is_number(row[at]) for row in body)]
     words = {first[at].strip().casefold() for at in numeric} - {""}

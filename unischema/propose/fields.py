@@ -92,14 +92,14 @@ def propose_fields(sampled: Sampled, proposal: Proposal) -> dict[str, Field]:
         if is_open and all(isinstance(value, list | None) for value in values):
             _settle_nested_lists(field, values)
         fields[name] = field
-    if follows.keys() & sampled.entries:  # annotated photos that are of one size in the samples seldom all are
+    if follows.keys() & sampled.entries:  # annotated photos seldom all have the size seen in the samples
         fields["image"].declared["shape"][:2], fields["image"].note = (None, None), ""
     _conclude(fields, sampled, proposal)
     return fields
 
 
 def repeated_entries(sampled: Sampled, taken: Collection[str]) -> set[str]:
-    """The entries that say nothing beyond those that are `taken`."""
+    """The entries that only repeat information in the entries that are `taken`."""
     source, found = sampled.source, sampled.all_entries
     repeated = _REPEATED.get(source.type_name, _OF_IMAGES) | {entry for entry in found if fold(entry) in taken}
     repeated |= {fold(entry) for entry in found if entry != fold(entry)}  # a column is reported as it is spelt
@@ -168,10 +168,10 @@ def _by_values(name: str, entry: str, values: list[Any], sampled: Sampled) -> Fi
     source = sampled.source
     if entry == "image" and isinstance(source, ImageLayout):
         return image_field(values)
-    is_label = name == "label" and source.type_name != "huggingface"  # whose columns have types of their own
+    is_label = name == "label" and source.type_name != "huggingface"  # Hugging Face's columns are typed already
     are_cells = (is_label or source.type_name in ("images", "table")) and entry not in ("__key__", "path")
     field = field_for(entry, values, are_cells, source.decimal)
-    is_id = entry in ("label", "image_id") and isinstance(source, ImageLayout)  # numbers here and words there
+    is_id = entry in ("label", "image_id") and isinstance(source, ImageLayout)  # ids may mix numbers and words
     return field or (Field({"dtype": "str"} | nullable(values)) if is_id else None)
 
 

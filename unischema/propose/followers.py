@@ -65,7 +65,7 @@ def _settle_mask_files(values: dict[str, list[Any]], proposal: Proposal, survey:
     )
     are_ids = settle_colors([each for name in colored for each in values[name]], proposal, survey)
     if len(colored) < len(fields) and proposal.source.get("mask_colors", "grey") not in ("grey", "voc"):
-        del proposal.source["mask_colors"]  # it would apply to the grey ones too, such as depths
+        del proposal.source["mask_colors"]  # the option would also apply to grey masks, such as depth maps
         are_ids = False
     for name, field in fields.items():
         shape = [*field.declared["shape"][:2], *([3] if name in colored and not are_ids else [])]
@@ -141,7 +141,7 @@ def _link_boxes(name: str, image: str, boxes: list[Boxes], heads: list[Header | 
     is_one_box = field.rank == 1 and all(
         len(each) == 1 for each in boxes if len(each) or not field.declared.get("nullable")
     )
-    if field.rank != 2 and not is_one_box and proposal.source["type"] != "tfrecord":  # which shapes its flat lists
+    if field.rank != 2 and not is_one_box and proposal.source["type"] != "tfrecord":  # tfrecord reshapes flat lists
         proposal.notes.append(
             f"If {name!r} holds boxes, shape them as (N, 4) in a `transform`, so that they can follow."
         )

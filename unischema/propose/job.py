@@ -52,7 +52,7 @@ def propose(url: urls.UrlLike, storage: Storage) -> Proposal:
 
 
 def _sample(proposal: Proposal, survey: Survey) -> Sampled:
-    """Sample the source, after settling the options that only its inputs or its samples tell."""
+    """Sample the source, after setting the options that can be found only from its inputs or its samples."""
     if not proposal.listings:
         proposal.discover(survey.storage)
     while _divide_by_folders(proposal, survey.storage) or _drop_unannotated_tests(proposal):

@@ -1,4 +1,4 @@
-"""Testing the reading that every image is a photo, whose class, if it has one, is its folder."""
+"""Checking the assumption that every image is a plain photo, whose class, if any, is its folder."""
 
 import itertools
 import posixpath
@@ -130,7 +130,7 @@ def _describing(unread: Sequence[FileInfo], images: Sequence[FileInfo], survey: 
 
 
 def _pair_among(images: Sequence[FileInfo], survey: Survey) -> tuple[FileInfo, FileInfo] | None:
-    """Two images of one name, if most names recur in the same two places and the images there are related."""
+    """An example pair of images with one name, if most names occur in two places and their images are related."""
     sides: defaultdict[str, dict[str, FileInfo]] = defaultdict(dict)
     in_folder: defaultdict[str, list[FileInfo]] = defaultdict(list)
     for file in images:
@@ -178,7 +178,7 @@ def _are_related(one: str, other: str, pairs: Sequence[tuple[FileInfo, FileInfo]
 
 
 class _Look:
-    """What tells whether two images show one scene."""
+    """The features by which two images are judged to show the same scene."""
 
     def __init__(self, content: bytes) -> None:
         self.content, head = content, header.probe(content)

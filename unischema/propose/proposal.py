@@ -92,7 +92,7 @@ class Proposal:
         return source
 
     def discover(self, storage: Storage, job: JobState = NO_JOB) -> Sequence[Listing]:
-        """List the source's inputs. Where a run would stop between two readings, the likelier one is set."""
+        """List the source's inputs. Where a run would stop at an ambiguity, set the options for the likelier case."""
 
         def attempt() -> list[Listing]:
             source = self.make_source()
@@ -108,7 +108,7 @@ class Proposal:
 
 
 def with_guesses(attempt: Callable[[], T], options: Options, notes: list[str]) -> T:
-    """Repeat an attempt that reads `options`, each time with the options that its error guesses, and note them."""
+    """Retry `attempt`, each time adding the options that its error suggests to `options`, with a note."""
     while True:
         try:
             return attempt()

@@ -85,7 +85,7 @@ class Sampled:
             yield from source.read(TaskInput(list(chosen.values())), context)
 
     def _turned(self, inputs: list[Input]) -> list[Input]:
-        """Annotated photos with an EXIF rotation. They may be too few for an even spread, but they tell `upright`."""
+        """Annotated photos with an EXIF rotation. An even sample may miss them, but they decide `upright`."""
         has_followers = isinstance(self.source, ImageLayout) and self.source.followers
         if len(inputs) <= _SAMPLES or not has_followers or self.source.type_name == "yolo":
             return []
@@ -101,7 +101,7 @@ class Sampled:
         return spread(list(itertools.compress(scanned, answers)), _SAMPLES // 4)
 
     def _add(self, sample: Sample) -> int:
-        """Keep a sample, with `txt.gz` as `txt`, to which that entry answers. Returns its size."""
+        """Keep a sample, and return its size. An entry such as `txt.gz` is decompressed and kept as `txt`."""
         entries = {}
         try:
             for name, value in sample.entries.items():
@@ -118,12 +118,12 @@ class Sampled:
 
     @property
     def listed_problems(self) -> list[DataError]:
-        """Those that the listings found, among all inputs."""
+        """The problems that the listings found, among all inputs."""
         return [reject for listing in self.listings for each in listing.inputs if (reject := each.reject())]
 
     @property
     def entries(self) -> list[str]:
-        """Those that have a value in some sample."""
+        """The names of the entries that have a value in some sample."""
         return list(dict.fromkeys(entry for sample in self.samples for entry in sample if sample[entry] is not None))
 
     @property
@@ -143,7 +143,7 @@ class Sampled:
         return is_declared or entry in self.source.listed_classes()
 
     def has_dots_in_keys(self) -> bool:
-        """Whether names such as `cat.1.jpg` made an entry of each file. True entries recur from sample to sample."""
+        """Whether dots in names such as `cat.1.jpg` gave each file its own entry name. Real entry names recur."""
         return sum("." in entry for entry in self.entries) > max(_DOTTED_ENTRIES, len(self.samples) // 2)
 
 

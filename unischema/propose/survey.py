@@ -115,7 +115,7 @@ class Survey:
         return survey
 
     def seen_through(self, place: str, opening: Opening) -> "Survey":
-        """The files at a place, as a source that takes these archives for folders sees them."""
+        """A survey of `place` in which the archives that `opening` selects are read as folders."""
         storage = ArchiveStorage.over(self.storage, opening)
         given = self.given if place == self.place and not is_archive(self.given[0]) else find_files(place, storage)
         return Survey(place, given, self.url, storage, {} if opening.found else self.listed)
@@ -171,14 +171,14 @@ class Survey:
         return not is_unpacked
 
     def _is_one_of_many(self, path: str) -> bool:
-        """`food-101.tar.gz` is numbered too, but has no siblings."""
+        """Whether a file is one of several numbered shards. `food-101.tar.gz` is numbered, but has no siblings."""
         folder, name = posixpath.split(path)
         alike = [each for each in self.folders[folder] if re.sub(r"\d+", "", each) == re.sub(r"\d+", "", name)]
         return is_numbered(name) and (len(alike) > 1 or re.search(r"(?<!\d)0\d+$", stem(name)) is not None)
 
     @functools.cached_property
     def has_loose_data(self) -> bool:
-        """Asked before any archive below `url` is entered. A few pictures may only illustrate a README."""
+        """Whether data lies outside the archives. Call it before entering any. A few README pictures don't count."""
         images = [file.size for file in self.files.values() if is_image(file)]
         archives = sum(file.size for file in self.files.values() if is_archive(file))
         return len(images) > _MAX_ARCHIVES or 100 * sum(images) > archives or any(map(_DATA.search, self.files))
@@ -257,7 +257,7 @@ class Survey:
             whole = {path.removesuffix(f"/{name}")[1:] for path in paths if path.endswith(f"/{name}")}
             votes.update(whole or {posixpath.dirname(path)[1:] for path in paths})
             found += bool(paths)
-        if len(votes) > 1 and votes.total() == found:  # each lies in one of several, such as class folders
+        if len(votes) > 1 and votes.total() == found:  # the names are spread over folders, such as classes
             return posixpath.commonpath(list(votes))
         split = split_of(named_in)
 
@@ -266,7 +266,7 @@ class Survey:
             nearness = len(posixpath.commonpath([folder, named_in]))
             return shares_split, votes[folder], bool(_HOLDS_PHOTOS.search(posixpath.basename(folder))), nearness
 
-        # Another split's folder may hold the same names, such as 1.jpg. It is taken only if that split has no list.
+        # Another split's folder may hold the same names, such as 1.jpg. Use that folder only if its split has no list.
         own = [each for each in votes if not split or (split_of(each) or split)[:3] == split[:3]]
         if not own and len(votes) == 1:
             own = [each for each in votes if named_in.replace(str(split), str(split_of(each))) not in self.files]

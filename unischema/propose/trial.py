@@ -46,7 +46,8 @@ def _try_followers(proposal: Proposal, sampled: Sampled, image: str) -> tuple[in
         name: each for name, each in proposal.fields.items() if name == image or each.is_mask or "box" in each.rule
     }
     source = proposal.make_source()
-    # The samples hold what was drawn, but fractions were turned into pixels of the upright image.
+    # Sampled annotations keep the orientation that they were drawn in, except that relative boxes were converted to
+    # pixels of the upright image.
     are_upright = source.type_name == "yolo" or str(proposal.source.get("box")).startswith("rel_")
     options = MappingOptions(
         fields={name: each.rule for name, each in fields.items()},

@@ -23,7 +23,7 @@ def settle_upright(
 ) -> None:
     """Set `upright` from the sampled photos that have a rotation. `values` are by field; `heads` are by sample."""
     kind = proposal.source["type"]
-    if kind == "yolo":  # whose tools all apply the rotation
+    if kind == "yolo":  # YOLO's tools all apply the EXIF rotation
         return
     turned = {
         row: (both_sizes(head), own)
@@ -45,7 +45,8 @@ def settle_upright(
         return
     elif turned:
         proposal.undecided.append(str(unknown_orientation().at(source=sampled.places[min(turned)])))
-    elif not (isinstance(sampled.source, ImageLayout) and sampled.source.followers):  # which assume no orientation
+    # Annotated layouts never assume an orientation, so only the other sources need `unknown`.
+    elif not (isinstance(sampled.source, ImageLayout) and sampled.source.followers):
         proposal.source["upright"] = "unknown"
 
 
@@ -53,7 +54,7 @@ _Annotations = list[tuple[Field, Any]]
 
 
 def _annotations(proposal: Proposal, values: Mapping[str, Sequence[Any]], row: int) -> _Annotations:
-    """Those of a sample that have to be turned with its photo."""
+    """The annotations of a sample that have to be rotated with its photo."""
     found = []
     for name, field in proposal.fields.items():
         value = values[name][row]
@@ -66,7 +67,7 @@ def _annotations(proposal: Proposal, values: Mapping[str, Sequence[Any]], row: i
 def _evidence(
     turned: Mapping[int, tuple[tuple[Size, Size], _Annotations]], sampled: Sampled, are_fractions: bool
 ) -> dict[bool, str]:
-    """For each value of `upright` that some photo speaks for, one such photo. Fractions fit a photo either way."""
+    """One example photo for each value of `upright` that has evidence. Relative boxes give no evidence."""
     drawn: dict[bool, str] = {}
     declared: dict[bool, str] = {}
     sizes_mislead = False
@@ -93,7 +94,7 @@ def _lies_upright(value: Any, field: Field, sizes: tuple[Size, Size]) -> bool | 
 
 
 def mask_size(mask: Any) -> Size | None:
-    """None for a file with an EXIF rotation of its own, which says how it lies."""
+    """A mask's height and width. None for a file with its own EXIF rotation, as its orientation is then known."""
     if head := header_of(mask):
         return (head.height, head.width) if head.orientation == 1 else None
     with contextlib.suppress(ValueError):  # such as lists of differing lengths

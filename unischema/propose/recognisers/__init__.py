@@ -1,4 +1,4 @@
-"""The recognisers, in the order in which `init` asks them: the most telling marks come first.
+"""The recognisers, in the order in which `init` tries them: those with the strongest evidence come first.
 
 A recogniser takes the survey. It returns a proposal with a source section and notes, or None to decline, and raises an
 error if it knows the input but no job would read that input correctly.

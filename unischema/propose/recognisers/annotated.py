@@ -36,7 +36,7 @@ _NAMES_TRIED = 2000
 
 
 def refuse_empty_descriptions(survey: Survey) -> None:
-    """Without this, the images would be taken for another layout, and lose their labels."""
+    """Refuse an empty annotation file. The images would otherwise match another layout, and lose their labels."""
     for path in survey.documents(_DESCRIPTIONS) if survey.image_folders else ():
         if survey.files[path].size < _BLANK_BYTES and not survey.text(path).strip():
             raise DataError(
@@ -69,7 +69,7 @@ def yolo_config(survey: Survey) -> Proposal | None:
 
 
 def _find_yolo_config(survey: Survey) -> str | None:
-    """By its keys alone, so that a broken one is reported and not passed over."""
+    """Find YOLO's config by its keys without parsing it, so that a broken file is reported and not skipped."""
     configs = []
     for path in survey.named(r".*\.(ya?ml|data)")[:32] if survey.image_folders else ():
         keys = set(re.findall(r"^\W*(\w+)\W*?[:=]", survey.text(path), re.MULTILINE))

@@ -1,4 +1,4 @@
-"""Archives that hold no particular layout: where the ordinary sources are to look."""
+"""Choosing the URL that an ordinary source reads, for archives that hold no published layout."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ _NO_SAMPLE_OF_A_TAR = re.compile(r"\.(csv|tsv|jsonl|manifest|parquet)$|idx\d", r
 
 
 def place_in(survey: Survey) -> tuple[str, Opening]:
-    """The URL to propose a job for, and which archives are folders there."""
+    """The URL for the proposed job, and an `Opening` that says which archives the job reads as folders."""
     if survey.url != survey.given[0].url:  # files were given
         if survey.folders and len(set(map(split_of, zips := survey.folders[""]))) > 1:
             raise UsageError(f"{' and '.join(zips[:2])} are different splits. Give `init` one, or the folder of both.")
@@ -59,7 +59,7 @@ def _is_folder(survey: Survey, tar: str) -> bool:
 
 
 def _unwrapped(survey: Survey, top: str) -> str:
-    """The innermost folder that holds all the data, but for a split, a partition or what may be a class."""
+    """The deepest folder that holds all the data, stopping above any folder named for a split or a partition."""
     paths = [path for path in survey.files if path.startswith(f"{top}/" if top else "") and kind_of(path) != NOTES]
     if not paths:
         return top

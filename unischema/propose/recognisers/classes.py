@@ -32,7 +32,7 @@ def imagenet_validation(survey: Survey) -> Proposal | None:
 
 
 def evident_classes(survey: Survey) -> Proposal | None:
-    """What is a dataset of classes even if boxes or masks lie there too."""
+    """Recognise a dataset that is clearly for classification, even if it also has boxes or masks."""
     has_labelled_lists = sum(has_labels for _, has_labels in find_lists(survey).values()) > 1
     names = (stem(posixpath.basename(path)) for path in (*survey.folders, *survey.files))
     return listed_classes(survey) if has_labelled_lists or any(map(WORDNET_ID.fullmatch, names)) else None
@@ -55,7 +55,7 @@ def listed_classes(survey: Survey) -> Proposal | None:
         if not any(_overlap(folder, each["images"]) for each in splits.values()):
             splits[folder] = {"images": folder}
     found_classes = _settle_numbers(survey, splits, lists, notes)
-    for folder in _split_folders(survey):  # whose list was just left out, but whose folders tell the classes
+    for folder in _split_folders(survey):  # add split folders whose list was just dropped, if they have class folders
         if not survey.names_in(folder) and not any(_overlap(folder, each["images"]) for each in splits.values()):
             splits[folder] = {"images": folder}
     folders = [paths["images"] for paths in splits.values()]
@@ -70,7 +70,7 @@ def listed_classes(survey: Survey) -> Proposal | None:
 
 
 def _share_labels(survey: Survey, splits: dict[str, Options], lists: Lists, notes: list[str]) -> None:
-    """A file with the labels of all images is no split beside the lists that divide them."""
+    """Don't make a split of a file that labels all images. Give it as `labels` to the split lists that lack labels."""
     for path in [path for path in lists if not split_of(path)]:
         images, has_labels = lists[path]
         divided = [each for each in lists if split_of(each) and lists[each][0] == images]
@@ -87,7 +87,7 @@ def _overlap(first: str, second: str) -> bool:
 
 
 def _folders_of_tars(survey: Survey) -> list[str]:
-    """Those with a tar for each class. The tars inside a tar are classes whatever their names."""
+    """The folders that hold a tar for each class. The tars inside a tar are classes whatever their names."""
     found = []
     for folder, names in survey.folders.items():
         tars = [n for n in names if is_archive(survey.files[posixpath.join(folder, n)]) and not ZIP_NAME.search(n)]
@@ -122,12 +122,12 @@ def _split_folders(survey: Survey) -> list[str]:
     for parts in holding:
         if depth := next((place + 1 for place, part in enumerate(parts) if split_of(part)), 0):
             groups.setdefault("/".join(parts[:depth]), []).append("/".join(parts))
-    # One folder alone is a wrapper, as `test/images`, unless it is a class.
+    # A lone subfolder, as in `test/images`, only wraps the images, unless it is named for a WordNet class.
     return [top if WORDNET_ID.search(held[0]) else posixpath.commonpath(held) for top, held in groups.items()]
 
 
 def _settle_numbers(survey: Survey, splits: dict[str, Options], lists: Lists, notes: list[str]) -> Options:
-    """Numbers for labels in one split need an order for the names in the others. Without one, it is left out."""
+    """If one split has numeric labels and another has names, find the classes' order, or drop the numeric split."""
 
     def is_numbers(paths: Options) -> bool:
         path = paths.get("labels") or paths.get("listed", "")

@@ -61,7 +61,7 @@ def by_kind(whole: Survey) -> Proposal:
         seen = list(itertools.islice(visible, _LOOKED_AT))
         found = _main_kind(seen, survey)
         if found[0] != "images":
-            seen += (rest := list(visible))  # a split may come last
+            seen += (rest := list(visible))  # list all files, as a split may be named only by the last ones
             found[1].extend(file for file in rest if _kind_by_name(file) == found[0])
     kind, held = found
     of_files = _tables_of_files(whole, survey, seen or held) if kind in _BESIDE_TABLES else None
@@ -116,7 +116,7 @@ def _describe(
 
 
 def _tables_of_files(whole: Survey, survey: Survey, seen: list[FileInfo]) -> tuple[list[FileInfo], Options] | None:
-    """The tables that name other files than one image a row, and the options that read those."""
+    """The tables that name files, except label tables with one image a row, and the options that read them."""
     tables = [file for file in (*seen, *whole.files.values()) if _kind_by_name(file) in ("table", "json")]
     tables = [file for file in dict.fromkeys(tables) if "submission" not in urls.basename(file.url).lower()]
     if not tables or (_kind_by_name(tables[0]) == "json" and _is_manifest(tables[0], survey)):
@@ -230,7 +230,7 @@ def _as_label_table(proposal: Proposal, survey: Survey, url: str) -> Proposal | 
 
 def _find_mnist(proposal: Proposal, survey: Survey, held: list[FileInfo]) -> None:
     is_one_file = len(survey.given) == 1 and not survey.given[0].is_dir
-    if is_one_file:  # its other half lies beside it
+    if is_one_file:  # the matching images or labels file is in the same folder
         proposal.source["url"] = urls.parent(survey.place)
     names = (urls.basename(file.url) for file in held)
     prefixes = [re.sub(r"(?i)[-_.]?[a-z0-9]+[-_.](images|labels).*", "", name) for name in names]

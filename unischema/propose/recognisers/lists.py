@@ -99,7 +99,7 @@ def list_names(paths: list[str]) -> list[str | None]:
 
 
 def divided(proposal: Proposal, survey: Survey) -> Proposal:
-    """A layout whose folders tell no splits, with those that lists beside them tell."""
+    """Add `splits` from the list files beside a layout, if its folders aren't named for splits."""
     source = proposal.source
     if "splits" not in source and (paths := list(find_lists(survey, of_classes=False))):
         option = "images" if source["type"] == "yolo" else "listed"
@@ -111,14 +111,14 @@ def divided(proposal: Proposal, survey: Survey) -> Proposal:
 
 
 def refuse_unread_splits(survey: Survey) -> None:
-    """For a folder in which no splits were found."""
+    """In a folder where no splits were found, refuse files that seem to list splits."""
     holding = survey.image_folders
     if holding and not any(map(split_of, holding)) and (paths := survey.named(_IN_OTHER_FORMS)):
         raise _unread(survey, paths[0])
 
 
 def refuse_unread_lists(survey: Survey, proposal: Proposal) -> None:
-    """For images with no splits: files that are named for different splits, and name most of the images."""
+    """Refuse a job without splits if files named for different splits list most of its images."""
     source = proposal.source
     if source["type"] != "images" or "splits" in source or split_of(posixpath.basename(source.get("labels", ""))):
         return

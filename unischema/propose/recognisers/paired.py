@@ -46,7 +46,7 @@ def file_for_each_image(
 
 
 def _by_split(pairs: Mapping[str, str], option: str) -> dict[str | None, Options]:
-    """From folders of annotations, each with its folder of images: for each split, the folders that hold them all."""
+    """Group pairs of annotation and image folders by split, and give each split their common parent folders."""
     groups: dict[str, list[str]] = {}
     for folder, images in pairs.items():
         parts = (folder if split_of(folder) else images).split("/")
@@ -99,7 +99,7 @@ def masks(survey: Survey) -> Proposal | None:
             del pairs[folder]
     splits = _by_split(pairs, "masks")
     if any(each["images"] == each["masks"] for each in splits.values()) and not pairs.keys() & pairs.values():
-        if survey.is_partial:  # the folders that weren't entered would be lost
+        if survey.is_partial:  # the job would omit the folders that the survey didn't enter
             raise UsageError(
                 f"{urls.redact(survey.url)} has many folders with images and masks of their own, such as "
                 f"{next(iter(pairs))}. Gather them in one folder of each, or pair them in a PythonSource."
@@ -129,7 +129,7 @@ def _suffixes_in(survey: Survey, folder: str) -> tuple[str, str] | None:
 
 
 def _by_stem(survey: Survey, folder: str) -> dict[str, dict[str, str]]:
-    """For no suffix, and for any that all the folder's images end in: their names, by their stems without it."""
+    """Index a folder's images as {suffix: {stem without it: name}}, for "" and each suffix that all stems share."""
     names = {without_extension(name): name for name in survey.names_in(folder)}
     shared = [each for each in _LAST_WORDS.findall(next(iter(names))) if all(stem.endswith(each) for stem in names)]
     return {suffix: {stem.removesuffix(suffix): name for stem, name in names.items()} for suffix in ("", *shared)}
@@ -166,7 +166,7 @@ def _match(survey: Survey, folder: str, of_images: dict[str, dict[str, dict[str,
 
 
 def _looks_like_mask(survey: Survey, image_path: str, mask_path: str, is_named_after_images: bool) -> bool:
-    """Photos of masks and of faces may lie in class folders of those names, under the same numbers."""
+    """Whether a file looks like a mask. Class folders named `mask` and `face` may hold same-named photos."""
     try:
         image, mask = (header_of(survey.root.content(survey.files[path])) for path in (image_path, mask_path))
     except DataError:

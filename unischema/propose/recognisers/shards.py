@@ -25,7 +25,8 @@ def shards(survey: Survey) -> Proposal | None:
         return None
     kind, can_list = source.type_name, survey.folders or (len(survey.files) > 1 and not urls.is_http(survey.url))
     walked = [path_below(file.url, survey.url) for file in (survey.walk(survey.url) if can_list else ())]
-    # The survey's files are those inside archives too, but only those of some folders. A walk is the opposite.
+    # Combine both listings: the survey enters archives but skips some folders, and a walk covers every folder but no
+    # archive.
     among = list(dict.fromkeys([*walked, *survey.files])) if can_list else []
     visible = (path for path in among if not is_hidden(path) and not is_unfinished(path))
     paths = list(filter(source.shard_name.search, visible if survey.folders else survey.files))
