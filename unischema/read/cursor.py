@@ -13,7 +13,7 @@ from unischema.threads import PerProcess
 
 
 class Cursor:
-    """Moves along a timeline, a chunk at a time. Threads can share it, and it survives forks and pickling."""
+    """A reader's current position in its `Timeline`. Thread-safe, and it survives forks and pickling."""
 
     def __init__(
         self, timeline: Timeline[Any], layout: OutputLayout, batch_size: int | None, start: StreamPosition
@@ -58,7 +58,7 @@ class Cursor:
                 running.close()
 
     def follow(self, reading: Pass, *, pass_used: bool) -> None:
-        """Move with an adapter's pass, until the cursor is moved in any other way."""
+        """Track the progress of a pass that an adapter reads, until the cursor is moved in any other way."""
         with self._lock.get():
             self.seek(reading.start)
             self._followed, self.pass_used = weakref.ref(reading), pass_used
@@ -108,7 +108,8 @@ class Cursor:
                 chunk = next(self._own_pass, None)
                 if chunk is None:
                     self.seek(self._timeline.end_of_pass(self._chunk_start), loop_ended=True)
-                    # One loop over several epochs is a whole run, and a run that is resumed after its end is over.
+                    # With several epochs, one loop is the whole training run, so a state saved at its end must not
+                    # start again.
                     self.loop_ended = self._timeline.num_epochs == 1
                     return False
                 items = self._layout.split(chunk, self._batch_size)

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.options import check_count
 from unischema.read.decode import batches
 from unischema.read.order import randomness
@@ -231,7 +231,9 @@ def check_weights(readers: Sequence[Any], weights: Sequence[Any]) -> None:
         raise UsageError("WeightedSamplingReader needs a list of two or more readers.")
     sound = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
     if len(weights) != len(readers) or not sound or not sum(weights):
-        raise UsageError(f"probabilities must be {len(readers)} numbers, none negative and not all 0, not {weights!r}.")
+        raise UsageError(
+            f"probabilities must be {len(readers)} numbers, none negative and not all 0, not {short_repr(weights)}."
+        )
 
 
 def _check(readers: Sequence[Stream], weights: Sequence[Any]) -> None:

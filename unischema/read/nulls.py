@@ -40,7 +40,7 @@ def collatable(
     is_list: Sequence[bool],
     remedy: str = "",
 ) -> list[Any]:
-    """The columns of a PyTorch batch. `nulls` has the null rows of each field, by number, that has some and no fill.
+    """The columns of a PyTorch batch. `nulls` maps the number of each field with unfilled nulls to its null mask.
 
     Such a field has None in those rows if it `is_list` in the batch. Otherwise a `FieldWithNulls` takes its place.
     """

@@ -53,7 +53,7 @@ class ShuffleOptions:
     balance: str | None = None
     """A field whose values are to come equally often. Such an order is scattered."""
     buckets: tuple[str, int] | None = None
-    """The field by whose lengths rows are put in batches, and the size of those."""
+    """For `bucket_by`: the field whose lengths group the rows, and the batch size."""
 
     def __post_init__(self) -> None:
         size = self.buffer_mb

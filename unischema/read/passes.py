@@ -43,7 +43,7 @@ class Chunking:
         return owned
 
     def own_item(self, number: int) -> int:
-        """The place in the pass of this worker's item with that number."""
+        """The position in the whole pass of this worker's item number `number`."""
         turns, within_turn = divmod(number, self.turn)
         return (turns * self.workers + self.worker) * self.turn + within_turn
 
@@ -75,7 +75,7 @@ P = TypeVar("P", bound=StreamPosition)
 
 
 class Timeline(ABC, Generic[P]):
-    """All the items of a reader or a mix, pass after pass. It computes positions, but holds none."""
+    """The sequence of all items of a reader or a mix. It computes positions; `Cursor` holds the current one."""
 
     num_epochs: int | None
     """The epochs in a pass, or None if it is endless."""
@@ -109,7 +109,7 @@ class Timeline(ABC, Generic[P]):
 
     @abstractmethod
     def end_of_pass(self, position: P) -> P:
-        """Where the position's pass ends. For an endless one, where its epoch does."""
+        """The end of the pass that a position lies in. In an endless pass, the end of the position's epoch."""
 
     @abstractmethod
     def resume_point(self, position: P) -> P:
@@ -125,7 +125,7 @@ class Timeline(ABC, Generic[P]):
     def position_of(self, state: Mapping[str, Any]) -> P: ...
 
     def discard(self, items: Sequence[Any]) -> None:
-        """Note that these items came from a source, but will never reach the consumer."""
+        """Note that these items came from a `ChunkSource`, but will never reach the consumer."""
 
 
 class Pass:
@@ -134,10 +134,10 @@ class Pass:
     def __init__(self, timeline: Timeline[StreamPosition], start: StreamPosition, chunking: Chunking) -> None:
         self.start = start
         self.items = timeline.items_in_pass(start)
-        """Of all workers together; None if endless."""
+        """The number of items of all workers together; None if endless."""
         self.source = timeline.open_source(start, chunking)
         self._closed = False
-        # A forked child finds this list empty: it has none of the source's threads, and must not close it.
+        # A forked child sees an empty list, because it has none of the `ChunkSource`'s threads and must not close it.
         owned: PerProcess[list[ChunkSource]] = PerProcess(list)
         owned.get().append(self.source)
         self._owned, self._finalizer = owned, weakref.finalize(self, _close_all, owned)

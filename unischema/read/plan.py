@@ -51,9 +51,10 @@ class ReadPlan:
         )
 
     def fetches_by_row(self, workers: int) -> bool:
-        """Whether to fetch each row's own cells, because most of a row group would be fetched for nothing.
+        """Whether to fetch single rows through the row index, because most of a row group would be unused.
 
-        A cache holds whole row groups, and so do files that have no row index, unless those all fit in memory.
+        Never with a cache, which holds whole row groups. Files without a row index are read by row group too, so rows
+        are fetched singly only if those files all fit in memory.
         """
         unindexed = [self.table.indexed_columns.get(name) for name in self.decoder.columns if isinstance(name, str)]
         if self.cache is not None or not any(size is not None and size <= KEPT_GROUP_BYTES // 2 for size in unindexed):
@@ -74,7 +75,7 @@ class ReadPlan:
         table, counts = self.table, self.selection.counts
         rows = -(-self.schedule.rows // self.schedule.sharding.count)
         if isinstance(table, VersionTable) and self.fetches_by_row(1):
-            # Each row costs its row group's chunks of the columns that the row index lacks, unless those are kept.
+            # Each row also fetches its row group's chunks of the unindexed columns, unless they are still in memory.
             names, share = _unindexed_columns(table, self.decoder.columns)
             missed = max(1 - KEPT_GROUP_BYTES / max(share * table.group_bytes[counts > 0].sum(), 1), 0)
             fetches = rows * counts / self.schedule.rows * share * missed
@@ -99,7 +100,7 @@ class ReadPlan:
 
 def _unindexed_columns(table: VersionTable, wanted: Sequence[Column]) -> tuple[list[str], float]:
     """The wanted columns that can't be fetched row by row, and their share of the bytes, in the largest part."""
-    if table.manifest.size <= KEPT_GROUP_BYTES:  # all could be kept, so the requests below are spared
+    if table.manifest.size <= KEPT_GROUP_BYTES:  # the whole dataset fits in memory, so skip the requests below
         return [], 0
     file = int(np.argmax([part.size for part in table.manifest.parts]))
     footer, page = table.footer(file), table.index_page(file, 0)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.formats.opening import open_table
 from unischema.options import require
 from unischema.read.dataset_rows import as_dicts, dataset_row_type, is_for_transformers, register_with_torch
@@ -169,7 +169,7 @@ class Dataset:
         return int(torch.randint(1 << 62, (), device="cpu")) if torch else secrets.randbits(62), 0
 
     def _is_for_transformers(self) -> bool:
-        """A spawned worker can't see the loader, so it goes by what held when the dataset was sent to it."""
+        """A spawned worker can't see the loader, so it uses the answer from when the dataset was pickled."""
         return is_for_transformers(accelerate_loader(self)) or (self._was_for_transformers and bool(worker_info()))
 
     def __len__(self) -> int:
@@ -201,7 +201,9 @@ class Dataset:
         try:
             number = operator.index(index)
         except TypeError:
-            raise TypeError(f"A dataset takes a row's number, a slice or a list of numbers, not {index!r}.") from None
+            raise TypeError(
+                f"A dataset takes a row's number, a slice or a list of numbers, not {short_repr(index)}."
+            ) from None
         return self._as_rows(self.take([number]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
@@ -387,7 +389,7 @@ class Dataset:
         changed = {name for step in self._decoder.steps[:-1] for name in step.decodes}
         if changed.isdisjoint(names):
             options = replace(options, image_size=None, clip=None)
-        elif options.clip is not None:  # each of the two options needs a field to apply to
+        elif options.clip is not None:  # `image_size` and `clip` each need a field to apply to
             names = list(dict.fromkeys([*names, *sorted(changed)]))
         return Decoder(self._table, replace(options, schema_fields=names)), OutputLayout(view)
 

@@ -152,7 +152,7 @@ class _ReaderTimeline(Timeline[Position]):
         return self._schedule.advance(position, items)
 
     def position_within_item(self, position: Position, rows: int) -> Position:
-        if self._schedule.drop_last:  # the batches would be cut elsewhere, and other rows dropped
+        if self._schedule.drop_last:  # resuming mid-batch would shift the batches, and drop other rows
             return super().position_within_item(position, rows)
         return replace(position, taken=position.taken + rows)
 

@@ -20,7 +20,7 @@ class DatasetLoops(Protocol):
     """How far the `ReaderDataset`s of a reader have got. Their workers can't move the reader itself."""
 
     def progress(self, seeks: int) -> tuple[StreamPosition | None, StreamPosition | None]:
-        """Where they last skipped to, and the start of their first unfinished loop, since the reader's last seek."""
+        """Since the reader's last seek: where the datasets last skipped to, and their first unfinished loop's start."""
 
 
 class Stream(ABC):
@@ -89,7 +89,7 @@ class Stream(ABC):
             self.seeks += 1
 
     def check_sharded(self, rank: Rank | None = None) -> None:
-        """`rank` stands in where the process can't ask the framework, as in a spawned DataLoader worker."""
+        """Refuse an unsharded reader in a distributed run. A spawned DataLoader worker has to pass its `rank`."""
         if not self.acts_as_petastorm:
             check_sharded(self.shard_count, current_rank() or rank)
 
@@ -104,7 +104,7 @@ class Stream(ABC):
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next item. After a resume on a loop's last item, that loop's, until it has ended."""
+        """The next item's epoch. After resuming on a loop's last item, that loop's epoch until the loop ends."""
         position = self.position
         following = self.timeline.resume_point(position).epoch
         return following - 1 if self._ends_pass(position) and not self.cursor.pass_used else following
@@ -225,8 +225,8 @@ class Stream(ABC):
         if not items_consumed:
             return self.state_at(skipped_to or self._origin, self._origin_ended)
         start = self.timeline.resume_point(skipped_to or self._origin)
-        # A count doesn't say whether the loop has ended. Take an epoch's last item for its end, since neither Keras
-        # nor `repeat` gets past an empty loop. But one loop over several epochs is a whole run, which is then over.
+        # After 30 of 30 batches, the count doesn't say whether the loop has ended. Assume that it has, as neither Keras
+        # nor `repeat` gets past an empty loop. With several epochs, the loop is the whole run, which stays over.
         return self.state_at(self.timeline.position_after(start, int(items_consumed)), self.num_epochs == 1)
 
     def state_at(self, position: StreamPosition, loop_ended: bool = False) -> dict[str, Any]:

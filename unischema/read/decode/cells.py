@@ -42,7 +42,7 @@ class SideIndexOf:
 
     field: str
     at_any_cost: bool = False
-    """Whether doing without them takes longer than any request to a store."""
+    """Whether decoding without the side indexes takes longer than any request to a store."""
 
 
 Column: TypeAlias = str | SideIndexOf
@@ -68,7 +68,7 @@ def as_loose(cells: Cells) -> LooseCells:
 
 
 def concatenate_cells(parts: Sequence[pa.Array]) -> pa.Array:
-    """With 64-bit offsets where that takes them."""
+    """Concatenate cells, with 64-bit offsets if they need those."""
     if len(parts) == 1:
         return parts[0]
     if sum(part.nbytes for part in parts) >= 1 << 31:
@@ -103,7 +103,7 @@ class Rows:
         )
 
     def side_indexes(self, field: str) -> list[memoryview] | None:
-        """Those of a field's cells, if they were fetched."""
+        """The side indexes of a field's cells, if they were fetched."""
         found = self.encoded.get(SideIndexOf(field), self.encoded.get(SideIndexOf(field, at_any_cost=True)))
         return None if found is None else as_loose(found).views
 

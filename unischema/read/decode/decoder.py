@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.errors import DataError, SchemaError, UsageError
+from unischema.errors import DataError, SchemaError, UsageError, short_repr
 from unischema.read.decode.cells import Column, Rows
 from unischema.read.decode.faults import RowFault
 from unischema.read.decode.fields import DecodeFields
@@ -95,7 +95,7 @@ def _listed(wanted: Any) -> list[Any] | None:
     if isinstance(wanted, str | UnischemaField):
         return [wanted]
     if wanted is not None and not hasattr(wanted, "__iter__"):
-        raise UsageError(f"schema_fields must be a list of fields or patterns, or an NGram, not {wanted!r}.")
+        raise UsageError(f"schema_fields must be a list of fields or patterns, or an NGram, not {short_repr(wanted)}.")
     return None if wanted is None else list(wanted)
 
 

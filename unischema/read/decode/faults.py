@@ -1,4 +1,4 @@
-"""Errors that know their rows, but not yet the files that those came from."""
+"""Errors that carry row numbers, to which the file names are added later."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _NAMED_GROUPS = 3
 
 
 class RowFault(Exception):
-    """Never reaches a user: whoever has the table raises `located` instead."""
+    """Never reaches a user: the caller that has the table catches it, and raises `located` instead."""
 
     def __init__(self, row_ids: Sequence[int], error: UnischemaError) -> None:
         super().__init__(row_ids, error)

@@ -23,7 +23,7 @@ Places = Sequence[Placement | None]
 
 @dataclass(frozen=True)
 class Objects:
-    """Those of one image's fields that are wanted and hold boxes, keypoints, instance masks or values per object."""
+    """The requested fields that follow one image and hold boxes, keypoints, instance masks or values per object."""
 
     links: Mapping[UnischemaField, Follows]
     size: Size
@@ -69,7 +69,7 @@ class Objects:
 
     @property
     def fields(self) -> dict[str, UnischemaField]:
-        """As they are decoded."""
+        """The fields with the shapes that they have once decoded."""
         return {
             field.name: field._replace(shape=(field.shape[0], *self.size)) if link.instances else field
             for field, link in self.links.items()

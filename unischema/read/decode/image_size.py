@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.native.loading import kernels
 from unischema.options import check_choice, check_count
 from unischema.read.options import check_flags
@@ -176,7 +176,9 @@ def placement(method: Resize | RandomResizedCrop, target: Size, source: Size, se
 def as_size(given: Any) -> Size:
     sides = tuple(given) if isinstance(given, tuple | list) else (given, given)
     if len(sides) != 2 or not all(isinstance(side, numbers.Integral) for side in sides):
-        raise UsageError(f"An image size is (height, width) in whole pixels, such as (224, 224), not {given!r}.")
+        raise UsageError(
+            f"An image size is (height, width) in whole pixels, such as (224, 224), not {short_repr(given)}."
+        )
     for side in sides:
         check_count(side, "An image's height or width")
     return int(sides[0]), int(sides[1])
@@ -185,5 +187,5 @@ def as_size(given: Any) -> Size:
 def _as_range(given: Any, name: str) -> tuple[float, float]:
     is_pair = isinstance(given, tuple | list) and len(given) == 2
     if not (is_pair and all(isinstance(end, numbers.Real) for end in given) and 0 < given[0] <= given[1] < math.inf):
-        raise UsageError(f"{name} must be (least, most), both above zero, not {given!r}.")
+        raise UsageError(f"{name} must be (least, most), both above zero, not {short_repr(given)}.")
     return float(given[0]), float(given[1])

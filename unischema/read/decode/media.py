@@ -40,7 +40,7 @@ class _Cut:
 
     @property
     def field(self) -> UnischemaField:
-        """As it is yielded."""
+        """The field as the reader yields it."""
         codec, shape = self.stored.stored_codec, self.stored.shape
         if isinstance(codec, AudioCodec):
             shape = (self.clip.sample_count(codec.sample_rate) if self.clip else None, *shape[1:])

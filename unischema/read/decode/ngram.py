@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unischema.errors import DataError, SchemaError, UsageError
+from unischema.errors import DataError, SchemaError, UsageError, short_repr
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Rows
 from unischema.read.decode.layout import OutputLayout
@@ -51,7 +51,7 @@ class NGram:
         timestamp_overlap: bool = True,
     ) -> None:
         if not isinstance(fields, Mapping) or not fields or not all(isinstance(key, int) for key in fields):
-            raise UsageError(f"An NGram's fields must map offsets to lists of fields, not {fields!r}.")
+            raise UsageError(f"An NGram's fields must map offsets to lists of fields, not {short_repr(fields)}.")
         if not isinstance(timestamp_overlap, bool):
             raise UsageError(f"timestamp_overlap must be True or False, not {timestamp_overlap!r}.")
         self.fields = {

@@ -17,7 +17,7 @@ from unischema.schema import Unischema, UnischemaField
 ROW_NUMBER = UnischemaField("row_number", "int64")
 SOURCE_URL = UnischemaField("source_url", str)
 ORIGIN_FIELDS = {"__row__": ROW_NUMBER, "__source__": SOURCE_URL}
-"""A named tuple can't hold the names that ask for them."""
+"""These have other names than `__row__` and `__source__`, which a named tuple can't have as fields."""
 
 
 def asks_for_origin(wanted: Any, stored: Unischema) -> bool:
@@ -27,7 +27,7 @@ def asks_for_origin(wanted: Any, stored: Unischema) -> bool:
 
 @dataclass(frozen=True)
 class Origins:
-    """Those of the two that were asked for."""
+    """Whichever of `__row__` and `__source__` were asked for."""
 
     asked: tuple[str, ...] = ()
 
@@ -49,7 +49,7 @@ class Origins:
                 )
 
     def check_recorded(self, table: Table, groups: NDArray[np.int64]) -> None:
-        """Refuse now what would fail when one of these row groups is read."""
+        """Raise now if these row groups don't record the origins that were asked for."""
         if SOURCE_URL in self.fields:
             table.check_sources_recorded(groups)
 

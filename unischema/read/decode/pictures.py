@@ -48,11 +48,11 @@ class Pictures(abc.ABC):
         return columns.masked(batch, self._nulls) if output.nullable else batch
 
     def _fill_at_once(self, canvases: Pixels, places: Placements) -> bytes:
-        """For each row, 1 if it is now scaled smoothly onto its canvas."""
+        """Fill the canvases in one batched call, where a subclass can. Returns a byte per row: 1 if it was filled."""
         return bytes(len(places))
 
     def _fill(self, canvases: Pixels, places: Placements, smooth: bool) -> None:
-        """Margins are left as they are."""
+        """Scale each row's image onto its canvas. The canvases' margins are left as they are."""
         done = self._fill_at_once(canvases, places) if smooth else bytes(len(places))
         for row, place in enumerate(() if all(done) else places):
             if place is not None and not done[row]:

@@ -44,7 +44,7 @@ class _Group:
 
     @property
     def needs_image(self) -> bool:
-        """A mask knows the image's size from its own; boxes don't."""
+        """Whether the image must be read. Boxes need its size, whereas a mask has that size itself."""
         return bool(self.objects.links) or self.image in self.pictures
 
 
@@ -180,14 +180,14 @@ def _smooth(group: _Group, field: UnischemaField) -> bool:
 
 
 class _Sources:
-    """Each row's stored size, which is that of the first of a group's fields that isn't null there."""
+    """Each row's stored image size, taken from the first field of the group that isn't null in that row."""
 
     def __init__(self, group: _Group, seeds: NDArray[np.uint64]) -> None:
         self._group, self._seeds = group, seeds
         self._sizes: list[Size | None] = []
 
     def placements_of(self, sizes: list[Size | None]) -> Placements:
-        """For one field, whose sizes are None where it is null."""
+        """The placements for one field of the group. `sizes` has None where that field is null."""
         if empty := next((size for size in set(sizes) if size and 0 in size), None):
             raise DataError(f"an array of {empty[0]}x{empty[1]} has no pixels to resize. Read it without image_size.")
         self._sizes = list(map(self._agreed, self._sizes, sizes)) if self._sizes else sizes

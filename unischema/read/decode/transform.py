@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unischema.errors import SchemaError, UsageError, WorkerError
+from unischema.errors import SchemaError, UsageError, WorkerError, short_repr
 from unischema.options import require, suggest
 from unischema.read.decode import batches
 from unischema.read.decode.cells import Rows
@@ -57,7 +57,7 @@ class TransformSpec:
         pandas: bool = False,
     ) -> None:
         if func is not None and not callable(func):
-            raise UsageError(f"TransformSpec's func must be a function, not {func!r}.")
+            raise UsageError(f"TransformSpec's func must be a function, not {short_repr(func)}.")
         if removed_fields and selected_fields is not None:
             raise UsageError("TransformSpec takes removed_fields or selected_fields, not both. Drop one.")
         if per_row and pandas:
@@ -77,7 +77,7 @@ class TransformSpec:
             return cls(given.func, given.edit_fields, given.removed_fields, given.selected_fields, pandas=True)
         if callable(given):
             return cls(given)
-        raise UsageError(f"transform_spec must be a TransformSpec, not {given!r}.")
+        raise UsageError(f"transform_spec must be a TransformSpec, not {short_repr(given)}.")
 
     def __getstate__(self) -> bytes:
         import cloudpickle
@@ -98,7 +98,7 @@ def _edited(edit: Any) -> UnischemaField:
     if hasattr(edit, "numpy_dtype"):
         return as_field(edit)
     if not isinstance(edit, tuple | list) or len(edit) not in (3, 4):
-        raise UsageError(f"Each of edit_fields must be (name, dtype, shape, nullable), not {edit!r}.")
+        raise UsageError(f"Each of edit_fields must be (name, dtype, shape, nullable), not {short_repr(edit)}.")
     return UnischemaField(edit[0], edit[1], edit[2], nullable=len(edit) == 4 and edit[3])
 
 

@@ -87,7 +87,7 @@ class GroupReader:
 
     def __init__(self, table: Table, names: Sequence[Column], cache: Cache | None, diagnostics: Diagnostics) -> None:
         self._table, self._names, self._cache, self._diagnostics = table, names, cache, diagnostics
-        # Without these, reading ahead into the next epoch could fetch a group again just before it is cached.
+        # Without these locks, reading ahead into the next epoch could fetch a group again just before it is cached.
         self._locks = [threading.Lock() for _ in range(_GROUP_LOCKS if cache else 0)]
         self._recycler = Recycler(most_spares=None)  # a whole window's buffers are freed at once
 

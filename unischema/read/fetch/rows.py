@@ -52,7 +52,7 @@ class RowFetcher:
         wanted, order = (rows, None) if len(rows) == 1 else np.unique(rows, return_inverse=True)
         encoded = [name for name in columns if isinstance(name, str)]
         names = [*(field.name for field in dense), *encoded]
-        # Parts differ in what their indexes serve, so each run of like pages is fetched on its own.
+        # Row indexes differ between parts, so each run of pages that cover the same columns is fetched separately.
         runs = itertools.groupby(self._pages(wanted), lambda each: _served(each.page, names))
         parts = [self._fetch_alike(list(pages), served, dense, encoded, threads) for served, pages in runs]
         fetched = Rows.joined(parts)
@@ -140,7 +140,7 @@ class RowFetcher:
 
 
 def _served(page: IndexPage | None, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Of some columns, those whose cells a page locates, and those that it holds."""
+    """Of the columns `names`: those whose cells the page locates, and those of which it holds a copy."""
     if page is None:
         return (), ()
     return tuple(name for name in names if name in page.places), tuple(name for name in names if name in page.copies)

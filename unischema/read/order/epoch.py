@@ -51,7 +51,7 @@ class ShuffleWindow:
 
 
 def shard_start(rows: int, shard: int, shard_count: int) -> int:
-    """Where a shard begins. The first shards are the ones with a row more."""
+    """The position at which a shard begins. If the rows don't divide evenly, the first shards get one more."""
     size, longer = divmod(rows, shard_count)
     return shard * size + min(shard, longer)
 
@@ -140,7 +140,7 @@ class EpochOrder:
         weights = np.diff(edges) * -(-self._weights[groups] // self._counts[groups])
         before = np.concatenate([[0], np.cumsum(weights)])
         total, budget = int(before[-1]), _window_bytes(self._shuffle)
-        # A window ends with the first group that passes its target, so the target leaves room for one.
+        # A window ends with the first group that passes its target size, so the target leaves room for one group.
         room = budget if total <= budget else max(budget - int(weights.max()), budget // 2, 1)
         target = max(-(-total // max(-(-total // room), 1)), 1)
         firsts = np.flatnonzero(np.diff(before[:-1] // target, prepend=-1))

@@ -1,4 +1,4 @@
-"""Which places of an epoch's order a shard reads, and how far it has got. Arithmetic only."""
+"""Which positions of an epoch's order a shard reads, and how far the shard has got. Arithmetic only."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Range = tuple[int, int]
 
 
 class Stage(NamedTuple):
-    """A number of shards, and how far they got. The fields are those of `Position`."""
+    """The progress made in an epoch under an earlier shard count. `taken` and `held_back` are as in `Position`."""
 
     shards: int
     taken: int

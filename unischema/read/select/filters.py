@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Statistics
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.options import check_choice, suggest
 from unischema.read.decode import batches
 from unischema.read.select import times
@@ -72,7 +72,7 @@ def as_filter(given: Any, schema: Unischema, classes: Mapping[str, Mapping[int, 
 
 
 def stored_values(field: UnischemaField, given: Iterable[Any], classes: Mapping[int, str] | None) -> NDArray[Any]:
-    """What a field's values must be to count as `in` the given ones, nulls aside."""
+    """The given values of an `in` filter, without nulls, converted to the field's stored values."""
     values = _with_ids(field.name, [each for each in given if each is not None], classes)
     return _members(field, [_operand(field, each) for each in values])
 
@@ -86,7 +86,7 @@ def _with_ids(name: str, values: list[Any], classes: Mapping[int, str] | None) -
         if not isinstance(given, str):
             return given
         if composed(given) not in ids and not is_number(given):
-            raise UsageError(f"The field {name!r} has no class {given!r}. {suggest(given, ids)}")
+            raise UsageError(f"The field {name!r} has no class {short_repr(given)}. {suggest(given, ids)}")
         return ids.get(composed(given), given)
 
     return list(map(id_of, values))
@@ -99,7 +99,7 @@ def _is_term(given: Any) -> bool:
 def _malformed(given: Any) -> UsageError:
     return UsageError(
         "filters must be a list of (field, operator, value) that all hold, a list of such lists of which one "
-        f"holds, or a pyarrow expression, not {given!r}."
+        f"holds, or a pyarrow expression, not {short_repr(given)}."
     )
 
 
@@ -144,7 +144,7 @@ class _Term:
             self._value = _operand(self.field, *_with_ids(name, [value], classes.get(name)))
             return
         if isinstance(value, str | bytes) or not isinstance(value, Iterable):
-            raise UsageError(f"filters: {operation!r} needs a list or set of values, not {value!r}.")
+            raise UsageError(f"filters: {operation!r} needs a list or set of values, not {short_repr(value)}.")
         listed = value.to_pylist() if isinstance(value, pa.Array | pa.ChunkedArray) else list(value)
         self._nulls_pass = any(each is None for each in listed) == (operation == "in")
         self._members = stored_values(self.field, listed, classes.get(name))
@@ -242,7 +242,7 @@ def _operand(field: UnischemaField, value: Any) -> Any:
         pass
     remedy = "To find nulls, use ('name', 'in', [None])." if value is None else "Give a value of that type."
     raise UsageError(
-        f"The field {field.name!r} holds {field.type_name}, which can't be compared with {value!r}. {remedy}"
+        f"The field {field.name!r} holds {field.type_name}, which can't be compared with {short_repr(value)}. {remedy}"
     )
 
 

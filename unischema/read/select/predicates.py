@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.read.select import times
 from unischema.read.select.filters import stored_values
 from unischema.schema import Unischema
@@ -35,7 +35,7 @@ def _findable(value: Any) -> Any:
 
 
 def for_table(predicate: Any, table: Table) -> Any:
-    """A copy in which listed values mean what they do in `filters`: a class name, for one, stands for its id."""
+    """A copy of the predicate whose values are read as in `filters`: for example, a class name becomes its id."""
     if isinstance(predicate, GroupPredicate):
         return predicate.for_table(table)
     if not isinstance(predicate, _OfValues | in_negate | in_reduce):
@@ -53,7 +53,7 @@ def for_table(predicate: Any, table: Table) -> Any:
 
 def check_predicate(given: Any) -> None:
     if not (hasattr(given, "get_fields") and hasattr(given, "do_include")):
-        raise UsageError(f"{given!r} isn't a predicate. Wrap a function in unischema.predicates.in_lambda.")
+        raise UsageError(f"{short_repr(given)} isn't a predicate. Wrap a function in unischema.predicates.in_lambda.")
 
 
 class PredicateBase(ABC):
@@ -107,7 +107,7 @@ class _OfValues(OfOneField):
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: Any) -> None:
         super().__init__(predicate_field)
         if isinstance(inclusion_values, str | bytes) or not isinstance(inclusion_values, Iterable):
-            raise UsageError(f"A predicate needs a list or set of values, not {inclusion_values!r}.")
+            raise UsageError(f"A predicate needs a list or set of values, not {short_repr(inclusion_values)}.")
         self._set_values(inclusion_values)
 
     def _set_values(self, values: Iterable[Any]) -> None:

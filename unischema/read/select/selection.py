@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from unischema.dataset.table import Table
-from unischema.errors import DataError, UsageError, WorkerError
+from unischema.errors import DataError, UsageError, WorkerError, short_repr
 from unischema.options import suggest
 from unischema.read.decode import batches
 from unischema.read.decode.ngram import NGram
@@ -58,7 +58,7 @@ class Selection:
         self.weights = kept_rows * _row_weights(table)
 
     def row_numbers(self, table: Table, most: int | None = None) -> NDArray[np.int64]:
-        """Those of all the selected rows, or of the first `most`."""
+        """The numbers of all the selected rows, or of the first `most`."""
         found = [np.zeros(0, np.int64)]
         is_needed = np.cumsum(self.counts) - self.counts < (np.inf if most is None else most)
         for group in np.flatnonzero((self.counts > 0) & is_needed).tolist():
@@ -94,7 +94,9 @@ def _chosen_groups(table: Table, selector: Any) -> Mask:
     chosen = np.full(len(table.group_rows), selector is None)
     if selector is not None:
         if not hasattr(selector, "select_row_groups"):
-            raise UsageError(f"{selector!r} isn't a row group selector. Use filters, which skip row groups too.")
+            raise UsageError(
+                f"{short_repr(selector)} isn't a row group selector. Use filters, which skip row groups too."
+            )
         groups = list(selector.select_row_groups(table))
         if not all(0 <= group < len(chosen) for group in groups):
             raise UsageError(f"The selector names a row group that {table} lacks: it has {len(chosen)}.")

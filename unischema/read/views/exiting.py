@@ -41,7 +41,7 @@ class Scans:
 
     @contextlib.contextmanager
     def call(self) -> Iterator[None]:
-        """Around whatever Arrow asks for."""
+        """Wraps each call that Arrow makes into Python."""
         self._calls.add(token := object())
         try:
             if self._is_exiting:

@@ -45,7 +45,7 @@ def class_counts(table: Table) -> dict[str, list[dict[str, Any]]]:
 
 
 def as_html(table: Table, schema: Unischema, rows: int, sheet: Image.Image | None) -> str:
-    """`rows` are those that the filters leave. The statistics and class counts are shown only if those are all."""
+    """`rows` is the count after filtering. Statistics and class counts are shown only if no row is filtered out."""
     is_whole = rows == table.num_rows
     statistics = column_statistics(table) if is_whole else {}
     fields = [
