@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema.errors import SchemaError
+from unischema.errors import SchemaError, short_repr
 from unischema.options import suggest
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
@@ -37,7 +37,7 @@ def element_type(given: Any) -> type:
     if isinstance(given, str):
         name = _ALIASES.get(given.strip().lower(), given.strip().lower())
         if name not in TYPES:
-            raise SchemaError(f"Unknown dtype {given!r}. {suggest(name, TYPES)}")
+            raise SchemaError(f"Unknown dtype {short_repr(given)}. {suggest(name, TYPES)}")
         return TYPES[name]
     if given is Decimal or given is datetime.date:
         return given
@@ -51,7 +51,7 @@ def element_type(given: Any) -> type:
         by_kind: dict[str, type] = {"U": np.str_, "S": np.bytes_, "M": np.datetime64}
         return datetime.date if dtype == "datetime64[D]" else by_kind[dtype.kind]
     if dtype is None or dtype.name not in NUMBERS:
-        raise SchemaError(f"{given!r} can't be a field's dtype. Choose from: {', '.join(TYPES)}.")
+        raise SchemaError(f"{short_repr(given)} can't be a field's dtype. Choose from: {', '.join(TYPES)}.")
     return TYPES[dtype.name]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unischema.errors import DataError, SchemaError
+from unischema.errors import DataError, SchemaError, short_repr
 from unischema.schema import columns, dtypes
 from unischema.schema.codecs.base import Codec, Encoded
 from unischema.schema.codecs.custom import CustomCodec
@@ -162,7 +162,7 @@ def as_field(given: Any) -> UnischemaField:
     if isinstance(given, UnischemaField):
         return given
     if not hasattr(given, "numpy_dtype"):
-        raise SchemaError(f"A schema's fields must be UnischemaField objects, not {given!r}.")
+        raise SchemaError(f"A schema's fields must be UnischemaField objects, not {short_repr(given)}.")
     field = UnischemaField(given.name, given.numpy_dtype, given.shape, given.codec, bool(given.nullable))
     if field.codec is None and field.type_name == "bytes" and not field.shape:
         return field._replace(codec=ScalarCodec("string"))  # Petastorm's column for np.string_
@@ -177,7 +177,8 @@ def _as_shape(given: Any) -> Shape:
         return ()
     if not isinstance(given, tuple | list) or not all(map(is_size, given)):
         raise SchemaError(
-            f"The shape {given!r} must list whole numbers, with None (null in a job file) for a size that varies."
+            f"The shape {short_repr(given)} must list whole numbers, with None (null in a job file) "
+            "for a size that varies."
         )
     return tuple(None if size is None else int(size) for size in given)
 
@@ -197,4 +198,4 @@ def as_codec(given: Any) -> Codec | None:
                 return CompressedImageCodec(given._image_codec.lstrip("."), given._quality)
     if not isinstance(given, type) and all(hasattr(given, name) for name in ("encode", "decode", "spark_dtype")):
         return CustomCodec.wrapping(given)
-    raise SchemaError(f"{given!r} isn't a codec. Use an instance of a class in unischema.codecs.")
+    raise SchemaError(f"{short_repr(given)} isn't a codec. Use an instance of a class in unischema.codecs.")

@@ -30,7 +30,7 @@ class Recycler:
     """Keeps freed blocks of memory for reuse. Each step is one operation on a deque, so it needs no lock."""
 
     def __init__(self, most_spares: int | None = _SPARE_BLOCKS) -> None:
-        """Without a limit, each new allocation frees as many spare bytes, so that spares don't raise peak memory."""
+        """With no limit on spares, each new allocation frees as many spare bytes, so that peak memory doesn't rise."""
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=most_spares)
         self._bytes_to_drop = 0
 
@@ -75,7 +75,7 @@ class Recycler:
 
 
 class _Loan:
-    """The base of every array over a block, so it outlives them all."""
+    """The `base` of every array over a block. It outlives those arrays, and then returns the block for reuse."""
 
     def __init__(self, block: NDArray[np.uint8], spare: deque[NDArray[np.uint8]]) -> None:
         self._block, self._spare = block, weakref.ref(spare)

@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from unischema.errors import SchemaError, UsageError
+from unischema.errors import SchemaError, UsageError, short_repr
 from unischema.options import check_keys, suggest
 from unischema.schema import codecs
 from unischema.schema.codecs.base import CODECS, Codec, register
@@ -45,7 +45,7 @@ def without_unknown_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
 def fields_from_json(stored: Any) -> tuple[str, list[UnischemaField]]:
     """The name and fields of a schema whose `fields` is a list, or a mapping from names."""
     if not isinstance(stored, Mapping):
-        raise SchemaError(f"schema must have `name` and `fields`, or be 'module:name'; it is {stored!r}.")
+        raise SchemaError(f"schema must have `name` and `fields`, or be 'module:name'; it is {short_repr(stored)}.")
     check_keys(stored, ("name", "fields"), "schema")
     fields = stored.get("fields")
     if isinstance(fields, Mapping):
@@ -62,7 +62,7 @@ def _field_from_json(name: str, declared: Any) -> UnischemaField:
     if isinstance(declared, str):
         declared = {"dtype": declared}
     if not isinstance(declared, Mapping):
-        raise SchemaError(f"{where} must be a mapping such as {{dtype: int64}}, not {declared!r}.")
+        raise SchemaError(f"{where} must be a mapping such as {{dtype: int64}}, not {short_repr(declared)}.")
     try:
         codec_name = _codec_name(declared)
     except UsageError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from unischema.errors import DataError, SchemaError
+from unischema.errors import DataError, SchemaError, short_repr
 from unischema.options import require, suggest
 from unischema.schema.field import UnischemaField, as_field
 from unischema.schema.rows import row_type
@@ -159,10 +159,10 @@ def as_schema(given: Any) -> Unischema:
 
 
 def name_and_fields(given: Any) -> tuple[str, Iterable[Any]]:
-    """Of Petastorm's schema, which has no public name for its name."""
+    """The name and fields of Petastorm's schema, which has the name only as a private attribute."""
     if hasattr(given, "_name") and hasattr(given, "fields"):
         return given._name, given.fields.values()
-    raise SchemaError(f"Expected a Unischema, not {given!r}.")
+    raise SchemaError(f"Expected a Unischema, not {short_repr(given)}.")
 
 
 def spark_type(kind: pa.DataType, types: Any) -> Any:

@@ -34,7 +34,7 @@ def cast_scalar(value: Any, type_name: str) -> Any:
 
 
 def cast_array(value: Any, type_name: str, cast: ScalarCast = cast_scalars) -> NDArray[Any]:
-    """An array of the type's `array_dtype` with the same values. `cast` is for all but NumPy's numbers."""
+    """An array of the type's `array_dtype` with the same values. `cast` is used unless they are NumPy numbers."""
     array = as_array(value)
     if type_name not in NUMBERS or array.dtype.kind not in "biuf":
         return _cast_elements(array.ravel(), type_name, cast).reshape(array.shape)
@@ -45,7 +45,7 @@ def cast_array(value: Any, type_name: str, cast: ScalarCast = cast_scalars) -> N
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """Objects keep what NumPy's guess at a common type would lose, such as a large integer beside a float."""
+    """The value as an array. Lists get the object dtype, as NumPy would round a large integer beside a float."""
     if type(value) is np.ndarray:
         return value
     if np.ma.is_masked(value):

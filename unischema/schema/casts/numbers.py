@@ -18,7 +18,7 @@ _UNLIMITED = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=
 
 
 def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    """An array of numbers in another dtype, and which of its values don't fit, unless all must."""
+    """The array cast to `dtype`, and a mask of the values that don't fit; or no mask if the cast is always safe."""
     if np.can_cast(array.dtype, dtype):
         return array.astype(dtype, copy=False), None
     with np.errstate(all="ignore"):
@@ -26,7 +26,7 @@ def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
         if dtype.kind == "f":
             return result, np.isinf(result) & ~np.isinf(array)
         wrong = (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
-        if array.dtype.kind == "f" and dtype.kind != "b":  # a cast that saturates would come back equal
+        if array.dtype.kind == "f" and dtype.kind != "b":  # a saturated value can survive the round trip above
             wrong |= array.astype(np.float64) >= float(np.iinfo(dtype).max + 1)
     return result, wrong
 
@@ -99,5 +99,5 @@ def _without_padding(numeral: str) -> str:
 
 
 def _misfit(numeral: str, type_name: str) -> str:
-    """The number is shown without the quotes that would make it look like text."""
+    """The reason why a number doesn't fit, without the quotes that would make the number look like text."""
     return misfit_reason(numeral, type_name).replace("'", "", 2)

@@ -49,7 +49,7 @@ def as_list(column: Column) -> list[Any]:
 
 
 def choose(column: Column, choices: NDArray[Any], *casts: CastFunction) -> Cast:
-    """Cast each row with the function that its choice numbers. False chooses the first, and True the second."""
+    """Cast each row with `casts[choices[row]]`. False chooses the first function, and True the second."""
     if not np.count_nonzero(choices):
         return casts[0](column)
     groups = [(cast, rows) for number, cast in enumerate(casts) if len(rows := np.flatnonzero(choices == number))]
@@ -72,7 +72,7 @@ def _take(column: Column, rows: NDArray[Any]) -> Any:
 
 
 def around_nulls(column: Column, is_null: NDArray[np.bool_], kind: pa.DataType, cast: CastFunction) -> Cast:
-    """Cast the other rows, and give these a null of the type `kind`."""
+    """Cast the rows that aren't null. The null rows get a null of the type `kind`."""
     rows = np.flatnonzero(~is_null)
     if len(rows) in (0, len(is_null)):
         return (cast if len(rows) else nulls(kind))(column)
@@ -135,7 +135,7 @@ def by_distinct(column: pa.Array, cast: CastFunction) -> Cast:
 
 
 def by_halves(column: Column, cast: CastFunction, refuse: CastFunction) -> Cast:
-    """For a cast that raises without naming a row: halve the column until each such row is alone, for `refuse`."""
+    """For a cast that raises without naming a row: bisect the column, and pass each failing row to `refuse`."""
     try:
         return cast(column)
     except (pa.ArrowInvalid, DataError):

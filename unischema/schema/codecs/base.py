@@ -134,7 +134,7 @@ class Codec(ABC):
     def column_of(self, field: FieldLike, cells: Sequence[Any]) -> pa.Array:
         """The column that holds cells from `encode`, and None for nulls."""
         kind = self.arrow_type(field)
-        # The usual cases go round pa.array, which would have every task's process import pandas.
+        # The usual cases avoid pa.array, which would make every task's process import pandas.
         if kind == pa.binary() and all(type(cell) is bytes for cell in cells):
             return columns.binary_from_cells(cells, kind)
         if kind == pa.string() and all(type(cell) is str for cell in cells):

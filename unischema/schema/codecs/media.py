@@ -20,7 +20,7 @@ Facts = dict[str, Any]
 """What a side index says of a file. It always has `seconds` and `blocks`."""
 
 _noted: dict[tuple[str, int], bytes] = {}
-"""By a cell's checksum, the side index that checking the file has given. It is wanted soon after, for the row index."""
+"""Side indexes built while checking files, by the cell's checksum. The row index needs them soon after."""
 
 
 class MediaCodec(IndexedCodec):
@@ -33,7 +33,7 @@ class MediaCodec(IndexedCodec):
 
     @abstractmethod
     def examine(self, cell: Cell) -> Facts:
-        """Decode a whole file in bounded memory, and describe it. A DataError if it is false or damaged."""
+        """Decode a whole file in bounded memory, and describe it. A DataError if it is damaged or of another kind."""
 
     @abstractmethod
     def check_facts(self, field: FieldLike, facts: Facts) -> None:

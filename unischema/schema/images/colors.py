@@ -21,7 +21,7 @@ def in_shape(pixels: Pixels, shape: Shape) -> Pixels:
 
 
 def to_channels(raster: Raster, channels: int | None, indices: bool = True) -> Pixels:
-    """Grey, RGB or RGBA, or for None the nearest of them. One channel of a palette image is its `indices`."""
+    """Convert to grey, RGB or RGBA; None picks the nearest. With `indices`, a palette's one channel is its indices."""
     samples, found = raster.samples, raster.samples.shape[2]
     if raster.color_bands is not None and channels not in (None, found):
         if not raster.color_bands or channels not in (1, 3):

@@ -60,7 +60,7 @@ class Placement(NamedTuple):
 
     @property
     def numbers(self) -> tuple[float, ...]:
-        """As the kernels take it."""
+        """The placement as the flat numbers that the C kernels take."""
         return (*self.source, *self.window, *self.scaled, *self.margins, self.mirror)
 
     def reduction(self, headroom: int = 1) -> int:
@@ -75,7 +75,7 @@ NOWHERE = (0,) * 11
 
 
 class Placements:
-    """A batch's placements, as rows of their `numbers`. Objects are made only for those who iterate."""
+    """A batch's placements, as rows of their `numbers`. `Placement` objects are made only on iteration."""
 
     def __init__(self, table: NDArray[np.float64], canvas: Size) -> None:
         self.table, self.canvas = table, canvas

@@ -15,7 +15,7 @@ from unischema.schema.images.geometry import Placements, Size
 from unischema.schema.images.raster import Bytes, Header, Pixels, Raster, damaged
 
 _MAX_SIDE = 65500
-# A smaller image is decoded whole: the size asked of the decoder would not tell it which scale is meant.
+# A smaller image is decoded at full size: the decoder picks its scale from a requested size, which would be ambiguous.
 _LEAST_TO_REDUCE = 64
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -183,9 +183,9 @@ def decode(data: Bytes, head: Header, reduction: int) -> Raster:
 
 
 def _with_bait(data: Bytes) -> bytes:
-    """The file with noise after each run of codes. A decoder reads that only if the run lacks some of its own."""
+    """The file with filler after each entropy-coded segment. A decoder reads the filler only if data is missing."""
     file, segments = bytes(data), _segments(data)
-    if any(marker in _ARITHMETIC_FRAMES for marker, _, _ in segments):  # these are meant to read past their end
+    if any(marker in _ARITHMETIC_FRAMES for marker, _, _ in segments):  # arithmetic decoders may read past the end
         return file
     pieces, position, in_scan = [file[: segments[-1][2]]], segments[-1][2], True
     while found := _NEXT_MARKER.search(file, position):
@@ -193,7 +193,7 @@ def _with_bait(data: Bytes) -> bytes:
         is_restart = marker in _RESTARTS
         pieces.append(file[position : found.start()].rstrip(b"\xff"))
         if in_scan:
-            # Whole runs may be missing too, and the decoder would look for them under their markers.
+            # Whole segments may be missing too, so also add filler after every restart marker that could follow.
             pieces += [_BAIT] if is_restart else [_BAIT, *(bytes([0xFF, each]) + _BAIT for each in _RESTARTS)]
         if marker == _END_OF_IMAGE:
             return b"".join([*pieces, found[0]])
@@ -231,7 +231,7 @@ def _is_harmless(complaint: str, data: Bytes) -> bool:
     left_over = _LEFT_OVER.search(complaint)
     if not left_over:
         return False
-    # Unread bytes at the end are padding, or the sign of a decoder that damage has thrown out of step.
+    # Unread bytes at the end are either padding, or a sign that damage made the decoder lose its place.
     count = int(left_over[1])
     return count <= _HARMLESS_LEFT_OVER or bytes(count) + b"\xff\xd9" in bytes(data)
 

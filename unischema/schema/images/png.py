@@ -107,7 +107,7 @@ def _text(chunks: _Chunks, keyword: bytes) -> bytes:
 
 
 def is_flawless(data: Bytes) -> bool:
-    """False if only a chunk that holds no pixels is damaged; worse is a DataError."""
+    """Whether the file is undamaged. False if only a metadata chunk is damaged; a DataError if the pixels are."""
     chunks = _chunks(data, verify=True)
     _samples(chunks)
     return chunks.flawless

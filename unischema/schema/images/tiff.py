@@ -30,7 +30,7 @@ def _first_page(data: Bytes) -> Iterator[Any]:
             yield file.pages[0]
     except (DataError, MemoryError):
         raise
-    except Exception as error:  # it raises nearly every built-in error
+    except Exception as error:  # tifffile raises nearly every built-in error
         if "imagecodecs" in str(error):
             raise DataError(f"it is a TIFF file whose {error}. Install it: pip install 'unischema[io]'.") from None
         raise damaged("tiff", str(error) or type(error).__name__) from None

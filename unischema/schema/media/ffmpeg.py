@@ -35,13 +35,13 @@ def packets(container: Any, index: int) -> Iterator[Any]:
             raise ValueError(f"packet {count:,} is cut short or damaged")
         count += bool(packet.size)
         yield packet
-    # Only MP4's count is exact, and only if no edit list hides frames: its index then shrinks too.
+    # Only MP4 has an exact packet count. Use its index, which also leaves out the frames that an edit list hides.
     if "mp4" in container.format.name and count < len(getattr(stream, "index_entries", ())):
         raise ValueError(f"it is cut short after packet {count:,}")
 
 
 def check_matroska_not_cut(source: MediaFile) -> None:
-    """FFmpeg takes a WebM or MKV file that is cut short for a shorter one. Its header tells its size, unless live."""
+    """Raise if a WebM or MKV file is smaller than its header says, which FFmpeg ignores. Live streams have no size."""
     head = source.read(0, 256)
     if head.startswith(b"\x1a\x45\xdf\xa3") and 0 <= (at := head.find(_SEGMENT_ID) + 4) - 4 < len(head) - 12:
         width = 9 - head[at].bit_length()

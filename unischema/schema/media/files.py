@@ -47,7 +47,7 @@ def extension_for(head: bytes) -> str | None:
 
 
 def not_media(head: bytes, kind: str, formats: str) -> DataError:
-    """Says what a file is instead."""
+    """The error for a file that isn't sound or video, which says what the file is instead."""
     found = next((text for start, text in _NO_MEDIA.items() if re.match(start, head)), None)
     if image := header.format_of(head):
         found = f"it is a {image.upper()} image"
@@ -133,7 +133,7 @@ class LibraryStream(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         try:
             return self._raw.seek(offset, whence)
-        except OSError:  # before the start, as a damaged header may ask
+        except OSError:  # a damaged header may ask for a position before the start
             return self._raw.tell()
 
     def readinto(self, buffer: Any) -> int:

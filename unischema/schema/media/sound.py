@@ -45,7 +45,7 @@ class Sound:
         self.file.close()
 
     def check_not_cut(self) -> None:
-        """libsndfile takes a WAV or an Ogg file that is cut short for a shorter one."""
+        """Raise if a WAV or Ogg file is truncated. libsndfile would read it as a shorter sound."""
         short, source = _SHORT_CHUNK.search(self.file.extra_info), self._source
         if short and int(short[2]) < int(short[1]) < _UNKNOWN_SIZE:
             raise ValueError(f"it is cut short: {int(short[2]):,} of {int(short[1]):,} bytes of samples are there")
