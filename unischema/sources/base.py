@@ -177,7 +177,7 @@ class Source(MappingOptions, ABC):
         """Raise a UsageError if the inputs have no identity, so that an append could double rows."""
 
     def describe(self) -> dict[str, Any]:
-        """The options that decide rows, for the job's fingerprint. Defaults are left out, so it outlives releases."""
+        """The options that decide rows, for the fingerprint. Defaults are omitted, so new options don't change it."""
         neutral = neutral_options(type(self))
         options: dict[str, Any] = {"type": self.type_name}
         for option in dataclasses.fields(self):

@@ -39,7 +39,7 @@ _IMAGES_AT_ONCE = 16
 
 
 class _Opened:
-    """The table that was listed. A version of ours travels as its number, as its manifest may be large."""
+    """The table that was listed. One of our versions is pickled as its number, as its manifest may be large."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -141,7 +141,7 @@ class DatasetSource(SplitSource):
         return vars(self) | {"filters": None, "predicate": None}  # the driver has applied them
 
     def _open(self, storage: Storage) -> Table:
-        """With splits, the first: it gives them all their schema."""
+        """Open the table. With splits, open the first, whose schema is used for all of them."""
         _, first = next(self.by_split())
         return open_table(first.url, storage, self.version, self.data_format, self.usage)
 
@@ -295,7 +295,7 @@ def format_2_state(each: Input, url: str, file: FileInfo) -> str:
 
 
 def narrowed(part: Input, numbers: Collection[int]) -> Input:
-    """The rows of a part that came from some sources, as an input of its own."""
+    """An input for only those rows of a part that have one of these source numbers."""
     file = replace(part.detail_as(_File), only=tuple(sorted(numbers)))
     state = f"{part.state}:{checksum(repr(file.only).encode())}"
     return Input(f"{part.id} of version {file.opened.table.version}", (), state, file, is_shard=False)
@@ -315,7 +315,7 @@ def _sound_rows(stored: SampleBatch, entry: Callable[[str, pa.Array], Any]) -> I
 
 
 def _checked(stored: UnischemaField, column: pa.Array) -> pa.Array:
-    """Cells that are copied as they are must be sound, since whatever is committed must be readable."""
+    """Check cells that are copied as they are, since whatever is committed must be readable."""
     if stored.stored_codec.is_native:
         encode_column(stored, column)
         return column
@@ -326,7 +326,7 @@ def _checked(stored: UnischemaField, column: pa.Array) -> pa.Array:
 
 
 def _holds_its_values(stored: UnischemaField) -> bool:
-    """Not if its column is of another type, as when Petastorm stores bytes as text."""
+    """Whether the column stores the field's own type. Petastorm, for example, may store bytes as text."""
     is_default = getattr(stored.stored_codec, "spark_type", None) is None
     return stored.stored_codec.is_native and (is_default or stored.type_name in ("decimal", "timestamp"))
 

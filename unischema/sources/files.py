@@ -59,7 +59,7 @@ def identified(found: Iterable[FileInfo]) -> Iterator[tuple[str, FileInfo]]:
 
 
 def finished(url: Urls, storage: Storage, max_names: int, ignored: Tally) -> list[FileInfo]:
-    """What a name, a pattern or a list gives, without the files that a wildcard caught while they are written."""
+    """The files that a name, a pattern or a list gives, less wildcard matches that are still being written."""
     given = [url] if isinstance(url, str | os.PathLike) else url
     found = find_files(given, storage, max_names)
     if any(is_unfinished(urls.basename(os.fspath(pattern))) for pattern in given):
@@ -86,7 +86,7 @@ def pack(row: object) -> str:
 
 
 def pack_cells(header: tuple[str, ...], cells: Sequence[str]) -> str:
-    """The cells, and after them a mark of the header, as columns that swap names give other rows."""
+    """Pack the cells with a hash of the header, because the same cells under swapped names give other rows."""
     return pack([*cells, _header_mark(header)])
 
 
@@ -104,7 +104,7 @@ def size_of(each: Input) -> int:
 
 
 def is_inflated(each: Input) -> bool:
-    """Whether it lies compressed in an archive, so that a task for a part of it would inflate all before that part."""
+    """Whether a file is compressed in an archive, so that reading a piece means inflating all before that piece."""
     return any(place.method or place.packing is Packing.COMPRESSED_TAR for place in enclosing(each.files[0].url))
 
 
@@ -197,7 +197,7 @@ def resolve(cell: str, folder: str) -> str:
 
 
 def look_up(names: Collection[str], storage: Storage) -> dict[str, FileInfo]:
-    """Those of these files that exist, if only with their accents spelt the other way."""
+    """The files that exist among these, also if their accents are stored in the other Unicode form."""
     found = _look_up_exactly(names, storage)
     respelt = {other: url for url in names if url not in found and not url.isascii() for other in _spellings(url)}
     return {respelt[url]: file for url, file in _look_up_exactly(respelt, storage).items()} | found

@@ -66,7 +66,7 @@ def frame_batches(frame: Any, schema: Unischema, in_format_2: bool = False) -> I
         part, values = frame.iloc[start : start + step], {}
         for name, series in part.items():
             field, missing = schema.fields.get(name), series.isna().to_numpy()
-            # pandas writes NaN for a missing value. It stays one only where a field can hold nothing else.
+            # pandas writes NaN for a missing value. NaN becomes a null, except in a float field that isn't nullable.
             keeps_nan = field and field.type_name.startswith("float") and not field.nullable
             if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" and (keeps_nan or not missing.any()):
                 values[str(name)] = series.to_numpy().copy()

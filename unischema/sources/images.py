@@ -236,7 +236,7 @@ class ImagesSource(TabularSource):
         return claims
 
     def _class_level(self, images: Iterable[tuple[str, str]], root: Root) -> int:
-        """Which folder is the class. An error if that is left open, and the top folders may not be classes.
+        """The depth of the class folders. An error if no option sets it and the top folders don't look like classes.
 
         `images` are the URL and the top folder of at least one image in each folder.
         """
@@ -248,7 +248,7 @@ class ImagesSource(TabularSource):
         if self.labels:  # beside a table, `images/` or `images_001/` must not become a class
             return int(len(tops - {"", *SPLIT_NAMES}) > 1 and not all(map(is_container, tops - {""})))
         rules = self.label_rules(root.job)
-        # Splits are never merged unasked, even if no field takes the label.
+        # Check the folders even if no field takes the label, so that split folders are never merged silently.
         only_splits = not self._folders and tops <= {"", *SPLIT_NAMES}
         if only_splits or rules is None or (not self.transform and any(not rule.classes for rule in rules)):
             check_class_folders(paths, urls.redact(str(self.url)), bool(self._folders), self.archives)

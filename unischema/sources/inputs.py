@@ -29,7 +29,7 @@ class FolderClass(NamedTuple):
 
     name: str = ""
     is_stored: bool = False
-    """Whether the name can reach the input's row."""
+    """Whether the job may store the class name in the input's row."""
 
 
 NO_CLASS = FolderClass()
@@ -37,7 +37,7 @@ NO_CLASS = FolderClass()
 
 @dataclass(slots=True, unsafe_hash=True)  # freezing it would make millions of inputs slow to create
 class Input:
-    """What append takes once or not at all: a tar, an IDX pair, an image with its sidecars and label row."""
+    """The unit that an append takes once or not at all: a tar, an IDX pair, an image with its sidecars and label."""
 
     id: str
     """Its main file's normalised URL, without secrets. Its samples carry this as their `source`."""

@@ -9,8 +9,8 @@ from typing import Any
 _NEUTRAL = {
     # What an append does with its inputs.
     "Source": "on_changed on_missing on_repeated moved archives",
-    # The rest choose the inputs or divide them among tasks. If such an option gives an input other files or another
-    # label, the input itself differs from its record in the ledger.
+    # The rest choose the inputs or divide them among tasks. If one of them changes an input's files or label, an append
+    # sees that anyway, because the input then differs from its record in the ledger.
     "SplitSource": "splits",
     "LabelledSource": "max_brace_names",
     "TarSource": "max_brace_names max_spool_bytes",

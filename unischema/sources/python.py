@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from unischema.engines.base import Engine
-from unischema.errors import DataError, UsageError
+from unischema.errors import DataError, UsageError, short_repr
 from unischema.mapping.samples import Sample
 from unischema.mapping.user_code import blaming, resolve_function, rows_from
 from unischema.options import check_count, check_keys, import_object
@@ -53,7 +53,7 @@ class PythonSource(Source):
 
     inputs: Any = field(default=(), repr=False)
     function: Any = None
-    """The argument `read`, whose name the method has."""
+    """The `read` argument, renamed because `read` is a method."""
     inputs_per_task: int | None = None
 
     def __init__(
@@ -65,7 +65,7 @@ class PythonSource(Source):
         **options: Any,
     ) -> None:
         if isinstance(inputs, bytes | os.PathLike) or not (isinstance(inputs, Iterable) or callable(inputs)):
-            raise UsageError(f"inputs must be a list, or a function that returns one, not {inputs!r}.")
+            raise UsageError(f"inputs must be a list, or a function that returns one, not {short_repr(inputs)}.")
         if not isinstance(read, str):
             resolve_function(read, "source.read")
         if inputs_per_task is not None:
@@ -76,7 +76,7 @@ class PythonSource(Source):
         Source.__init__(self, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"inputs": ()}  # each task is sent its own
+        return vars(self) | {"inputs": ()}  # each task is sent only its own inputs
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
@@ -127,7 +127,7 @@ class PythonSource(Source):
                 else:
                     yield Sample(each.id, f"row {position}", position, {**row})
         except DataError as error:
-            # Once it has given rows, the input would count as taken, and an append would never get the rest.
+            # Fail the job if the input already gave rows: it would count as taken, and no append would get the rest.
             if position >= 0:
                 raise error.at(source=each.id, member=f"row {position + 1}") from None
             yield error.at(source=each.id)

@@ -14,7 +14,7 @@ from unischema.dataset.parquet.conforming import flatten, members_of
 from unischema.engines import spark_internals
 from unischema.engines.base import Batches, Engine
 from unischema.engines.spark_errors import frame_errors
-from unischema.errors import UnischemaError, UsageError
+from unischema.errors import UnischemaError, UsageError, short_repr
 from unischema.mapping.arrow_values import values_of
 from unischema.mapping.samples import SampleBatch
 from unischema.schema import Unischema
@@ -84,7 +84,7 @@ class SparkSource(SplitSource):
         if self.options and self.dataframe is not None:
             raise UsageError("`options` are for loading, and a DataFrame is loaded already. Remove them.")
         if isinstance(self.select, str):
-            raise UsageError(f"`select` must be a list of columns or expressions, not {self.select!r}.")
+            raise UsageError(f"`select` must be a list of columns or expressions, not {short_repr(self.select)}.")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"dataframe": None, "options": {}}
@@ -153,7 +153,7 @@ class SparkSource(SplitSource):
     def plan(self, inputs: Sequence[Input], storage: Storage, engine: Engine) -> list[TaskInput]:
         frame = self._of_split(inputs)._frame(engine)
         count = max(engine.spark.count_partitions(frame), 1)
-        # `run` takes the frame back out of these, on the driver, so that it reads the files that were listed now.
+        # Each task carries the frame, so that `run`, on the driver, reads the same files that were listed now.
         return [TaskInput(inputs, frame, str(partition)) for partition in range(count)]
 
     def read(self, task_input: TaskInput, context: ReadContext) -> Iterator[Item]:
@@ -177,7 +177,7 @@ class SparkSource(SplitSource):
 
 
 def _escaped(path: str) -> str:
-    """A local path in which only what is meant as a pattern is one to Hadoop."""
+    """Escape glob characters in the literal part of a local path, so that Hadoop expands only the real pattern."""
     start = path if os.path.exists(path) else fixed_start(path, Storage())
     return re.sub(r"[*?\[\]{}]", r"\\\g<0>", start) + path[len(start) :]
 

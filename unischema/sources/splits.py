@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from unischema.errors import UsageError
+from unischema.errors import UsageError, short_repr
 from unischema.sources.base import Source
 from unischema.sources.ignored import Ignored, Tally
 from unischema.storage import urls
@@ -60,7 +60,8 @@ class SplitSource(Source):
 def check_split_files(splits: Any, url: Any) -> None:
     if not isinstance(splits, Mapping) or not splits or not all(splits.values()):
         raise UsageError(
-            f'splits must give each split its files, as in {{train: "train-*", val: "val-*"}}, not {splits!r}.'
+            f'splits must give each split its files, as in {{train: "train-*", val: "val-*"}}, '
+            f"not {short_repr(splits)}."
         )
     check_split_names(splits)
     if not isinstance(url, str | os.PathLike):
@@ -76,16 +77,18 @@ class SplitCells:
         if not cells or not isinstance(cells, Mapping) or not all(isinstance(c, str | int) for c in cells.values()):
             raise UsageError(
                 "With `split_column`, `splits` must list that column's values, as in [train, test], or give each "
-                f"split its value, as in {{train: 0, test: 1}}, not {splits!r}."
+                f"split its value, as in {{train: 0, test: 1}}, not {short_repr(splits)}."
             )
         check_split_names(cells)
         self.by_split = {name: plain_cell(str(cell)) for name, cell in cells.items()}
         self._by_cell = {cell: name for name, cell in self.by_split.items()}
         if len(self._by_cell) < len(cells):
-            raise UsageError(f"Two of the `splits` have the same value of `split_column`: {splits!r}. Correct one.")
+            raise UsageError(
+                f"Two of the `splits` have the same value of `split_column`: {short_repr(splits)}. Correct one."
+            )
 
     def takes(self, split: str | None, cell: str | None, ignored: Tally, where: str) -> bool:
-        """Whether a row is in a split. The first split counts the rows of no split, and takes those with no cell."""
+        """Whether a row is in a split. The first split takes rows with no cell, and counts unknown cells as ignored."""
         first = next(iter(self.by_split))
         own = first if cell is None else self._by_cell.get(plain_cell(cell))
         if cell is not None and own is None and split == first:

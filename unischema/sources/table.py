@@ -83,7 +83,7 @@ class TableSource(TabularSource):
         return inputs.listing(self.url)
 
     def _names_files(self, root: Root, shown: str, file: FileInfo, inputs: Inputs) -> bool:
-        """Whether a table names files. One that doesn't is added to the inputs, whole."""
+        """Whether a table names files. If it doesn't, the whole table is added to `inputs` as one input."""
         if self.file_column or self.file_columns or is_json_lines(shown, root.first_lines(file.url)):
             return True
         with opened_table(self, root.storage, file.url, root.entries) as table:

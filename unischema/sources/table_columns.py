@@ -72,7 +72,7 @@ def _whole_block(text: str, table: TextTable, wanted: Sequence[int]) -> TextRows
             return None
     bounds = np.concatenate([[0], line_ends[last_lines] + 1])
     rows = pa.Array.from_buffers(pa.large_string(), len(last_lines), [None, *map(pa.py_buffer, (bounds, data))])
-    # Only a row that starts as a blank one or as the header does can be either.
+    # Check only the rows whose first byte could begin a blank row or a repeated header.
     starts = raw[bounds[:-1]]
     letters = [_QUOTE, ord(records.delimiter), *_header_text(table).encode()[:1]]
     suspects = np.flatnonzero((starts.view(np.int8) <= ord(" ")) | np.isin(starts, letters))
@@ -139,7 +139,7 @@ def _are_plain(lines: pa.Array, table: TextTable) -> NDArray[np.bool_]:
 
 
 def _are_rows(lines: pa.Array, table: TextTable) -> NDArray[np.bool_]:
-    """Which are surely neither blank nor the header again."""
+    """A mask of the lines that are certainly neither blank nor a repeat of the header."""
     is_row = columns.matches(lines, rf'[^"\x{ord(table.delimiter):02x}{_SPACES}]')
     if table.has_header and len(table.header) > 1:
         is_row &= ~columns.matches(lines, "^" + "".join(f'"*{re.escape(char)}' for char in _header_text(table)))

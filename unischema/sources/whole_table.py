@@ -152,7 +152,7 @@ def _are_among(cells: pa.Array, wanted: list[str]) -> NDArray[np.bool_]:
 
 
 def _kept(source: TabularSource, rows: TextRows, ignored: Tally) -> TextRows:
-    """Those that `skip_rows` doesn't name. Only a row with such a cell, however its accents are spelt, can be named."""
+    """The rows that `skip_rows` doesn't name. Only rows with a matching or non-ASCII cell are checked in Python."""
     if not source.skip_rows:
         return rows
     names, is_suspect = columns.text_column(source.skip_rows), np.zeros(len(rows.lines), np.bool_)

@@ -25,12 +25,12 @@ from unischema.storage import FileInfo, urls
 
 
 class Origin(NamedTuple):
-    """The detail of an input that is one sample. Inputs that no table's row defines share theirs."""
+    """The `Input.detail` of a one-sample input. Inputs that don't come from a table's row share one object."""
 
     folder: str
-    """Where the path of the input's first file starts."""
+    """The folder to which the path of the input's first file is relative."""
     columns: Columns | None = None
-    """Those of the table whose row is the input's state."""
+    """The columns of the table whose row is the input's state."""
     declared: object = None
     """What the annotation format declares for the whole split."""
     line: int = 0
@@ -73,7 +73,7 @@ class Inputs:
 
     def reject(self, url: str, reason: str, held: tuple[FileInfo, ...] = (), missing_file: str = "") -> None:
         name = spelling(missing_file)
-        end = name.rpartition("/")[2] if FROM_ELSEWHERE.match(name) else name  # another machine has other folders
+        end = name.rpartition("/")[2] if FROM_ELSEWHERE.match(name) else name  # drop another machine's folders
         problem = InputFault(reason, name or None, end)
         self.all.append(Input(self._ids.make(files.shown(url)), held, is_shard=False, problem=problem))
 
@@ -122,7 +122,7 @@ class Inputs:
         images: Tree | None = None,
         kind: str = "row",
     ) -> None:
-        """Add an input for each row. It is known by its first file, so that a table that has grown can be appended.
+        """Add an input for each row, named after its first file, so that a table that has grown can be appended.
 
         `named_in` gives the names of a row's files, or raises a DataError. They are matched among the `images`, if
         those are listed, and otherwise they are paths that start at `folder`.

@@ -37,14 +37,14 @@ class Claims:
 
     @classmethod
     def restored(cls, table: SomeRows, images: Sequence[tuple[str, tuple[Any, ...], str | None]]) -> Claims:
-        """From what other tasks have matched: each image's URL, its row, and its `problem`."""
+        """Rebuild the claims from other tasks' matches. `images` holds each image's URL, row and `problem`."""
         claims, rows = cls(table, Matcher({})), {url: LabelRow._make(row) for url, row, _ in images}
         claims.table, claims.rows = table.with_rows(rows.values()), {url: row.number for url, row in rows.items()}
         claims._problems = {url: problem for url, _, problem in images if problem}
         return claims
 
     def add_spare_rows(self, other: Claims) -> None:
-        """Take over what the claims on another part of the table say of rows without images, and of repeated rows."""
+        """Merge in the rows without images, and the repeated rows, that `other` found in its part of the table."""
         self.repeats += other.repeats
         self._spare |= other._spare
         self._nameless += other._nameless
@@ -84,7 +84,7 @@ class Claims:
         )
 
     def rows_without_images(self) -> Iterator[tuple[str, LabelRow, str]]:
-        """For each, the name that it gives, if any, the row, and the reason for its reject."""
+        """For each row that matches no image: the file name in it, if any, the row, and the reason for its reject."""
         column, table = self.table.columns.file, self.table.name
         for name, row in self._spare.items():
             reason = (

@@ -103,6 +103,10 @@ class Grouper:
 
     def _in_folder(self, held: list[FileInfo], top: str) -> Iterator[tuple[FileInfo, ...]]:
         names = [_name_of(file) for file in held]
+        endings = {name.partition(".")[2] for name in names}
+        if all("." not in each and self._may_be_image(f"any.{each}") for each in endings):  # nothing is a sidecar
+            yield from zip(held)
+            return
         maybe_image = list(map(self._may_be_image, names))
         stems = {name.rpartition(".")[0] for name, maybe in zip(names, maybe_image, strict=True) if maybe}
         images: list[FileInfo] = []

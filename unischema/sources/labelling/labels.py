@@ -55,14 +55,14 @@ class LabelledSource(SplitSource):
         return dict.fromkeys(self.class_entries, self.classes) if self.classes else {}
 
     def label_rules(self, job: JobState) -> list[Rule] | None:
-        """Those of the fields that take a sample's class. None without a schema, where any may."""
+        """The rules of the fields that take a sample's class. None if there is no schema, as any field then may."""
         if job.schema is None:
             return None
         rules = parse_rules(self.fields, job.schema, {}, self.listed_classes()).values()
         return [rule for rule in rules if any(map(rule.takes, CLASS_ENTRIES))]
 
     def classes_found(self, labels: Collection[str], where: str, job: JobState) -> dict[str, Collection[str]]:
-        """A listing's `class_names`, unless they would be given ids that could be mistaken for themselves."""
+        """A listing's `class_names`. Raises if numeric labels would be given ids that differ from their numbers."""
         rules = self.label_rules(job)
         of_ids = [rule for rule in rules or () if "int" in rule.field.type_name and not rule.classes]
         if any(rule.field.shape and rule.takes("label") for rule in of_ids):

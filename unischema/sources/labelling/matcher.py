@@ -88,7 +88,7 @@ class Matcher:
 
 
 def _closest(name: str, found: list[str]) -> list[str]:
-    """The files that share the most folders with an absolute name, unless the name is that of another file here."""
+    """The files that share most folders with an absolute path. If that path exists here, contents must match too."""
     scores = {url: _shared_folders(name.split("/"), url) for url in found}
     best = [url for url, score in scores.items() if score == max(scores.values()) and score >= 0]
     if os.path.isfile(name):
@@ -97,7 +97,7 @@ def _closest(name: str, found: list[str]) -> list[str]:
 
 
 def _shared_folders(parts: list[str], url: str) -> int:
-    """How many folders a name and a URL share at their ends. Negative if they part at the names of two splits."""
+    """How many trailing folders a path and a URL share. Negative if they first differ in the names of two splits."""
     shared = 0
     for ours, theirs in zip(parts[-2::-1], composed(url).split("/")[-2::-1], strict=False):
         if ours != theirs:

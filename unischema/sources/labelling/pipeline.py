@@ -123,7 +123,7 @@ class FileSource(RootedSource):
         return [Sample(each.id, member, 0, entries), *unread]
 
     def files_to_read(self, each: Input, context: FileContext) -> Sequence[FileInfo]:
-        """The others count as ignored."""
+        """The files of an input that the job reads. Its other files count as ignored."""
         return each.files
 
     @abstractmethod

@@ -43,13 +43,13 @@ class Root:
 
     @functools.cached_property
     def label_entries(self) -> set[str]:
-        """Those of the entries that hold a sample's class which the job may take."""
+        """The class entries, such as `label`, that the job may take."""
         rules = self.options.label_rules(self.job)
         return {entry for entry in CLASS_ENTRIES if rules is None or any(rule.takes(entry) for rule in rules)}
 
     @property
     def entries(self) -> set[str]:
-        """Those that the job is known to take."""
+        """The entries that the job is known to take."""
         schema = None if self.options.transform else self.job.schema
         return taken_entries(self.options.fields, schema) if schema else named_entries(self.options.fields)
 
@@ -152,7 +152,7 @@ class Root:
         return set[T]().union(*self.job.workspace.engine.map(task, batches, "Reading labels"))
 
     def finder(self, names: Collection[str], folder: str) -> Callable[[str], FileInfo | None]:
-        """Finds the files that these names mean, which are paths that start at `folder`.
+        """A function that finds the file for each of these names, which are paths relative to `folder`.
 
         The folder is listed only if no name is such a path, as when all lack their extensions.
         """

@@ -44,7 +44,7 @@ class JoinedTable:
     """Each label that an image takes, with the number of the image's group of sections and its row's split."""
 
     def claims_in_section(self, number: int) -> Callable[[], Claims]:
-        """For a task to call."""
+        """A picklable function that a task calls to load the claims of one section's images."""
         return functools.partial(_claims_in, self.table, self.scratch, self.by_section.get(number, []))
 
 

@@ -172,7 +172,7 @@ class ImageLayout(PublishedSource, FileSource):
 
 
 def check_mask_ids(found: set[int], known: range) -> None:
-    """255 may always mark the pixels that are to be ignored."""
+    """Check a mask's ids against the classes. 255 is always allowed, as it marks the pixels to ignore."""
     if strange := sorted(each for each in found if each not in known and each != 255):
         raise DataError(
             f"its mask holds the id {strange[0]}, but the classes give only the ids up to {known[-1]}. "
@@ -191,7 +191,7 @@ def listed_images(listed: str | None, images: Tree, inputs: Inputs) -> list[File
 
 
 def beside_misplaced(listing: Listing, partners: Tree, images: Tree) -> Listing:
-    """An image that got none of the `partners` is a reject if one of them has its name, in another folder or case."""
+    """Reject an image with no annotation file if one of the `partners` has its name, in another folder or case."""
     spare = {file.url for file in partners.files.values()}
     bare = [
         each.files[0].url for each in listing.inputs if each.files and spare.isdisjoint(f.url for f in each.files[1:])

@@ -1,4 +1,4 @@
-"""Annotations were drawn on an image as it is stored or as viewers show it. Entries give them as it is stored."""
+"""Converting annotations, which may be drawn on an image as viewers show it, to the image as it is stored."""
 
 import math
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ class Frame:
         return np.where(visibility[..., None] > 0, moved, points).astype(np.float32)
 
     def outlines(self, points: NDArray[Any]) -> NDArray[np.float32]:
-        """From (N, P, 2)."""
+        """Convert outlines of the shape (N, P, 2) from the orientation they were drawn in to the stored one."""
         return self.keypoints(np.insert(points, 2, 1, axis=-1))[..., :2]
 
     def masks(self, masks: NDArray[Any]) -> NDArray[Any]:

@@ -51,7 +51,7 @@ class ShardLayout(PublishedSource):
     shards: str | Sequence[str] | None = path_option()
 
     def find_shards(self, root: Root, split: str | None) -> list[FileInfo]:
-        """Those that `shards` names; or those at `url`, and of them the split's by their names."""
+        """The files that `shards` names; or else the shards at `url` whose names match the split."""
         found: dict[FileInfo, str] = {}
         for place in root.find(self.shards or "."):
             for file in root.walk(place.url) if place.is_dir else ():

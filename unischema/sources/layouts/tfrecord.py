@@ -150,7 +150,7 @@ def _text(value: bytes, encoding: str | None) -> str:
     try:
         return value.decode(encoding or "utf-8")
     except (UnicodeError, LookupError):
-        return decode(value, encoding=encoding)  # for its message
+        return decode(value, encoding=encoding)  # raises an error with a helpful message
 
 
 def _shaped(values: Any, field: UnischemaField) -> Any:
@@ -181,7 +181,7 @@ _JPEG_ENDS = (b"\xff\xd8\xff", b"\xff\xd9")
 
 
 def _open_records(storage: Storage, url: str) -> BinaryIO:
-    """A record's length can start like a compressed file, so its checksum is asked first."""
+    """Open a TFRecord file. A record's length can look like a compression header, so test its checksum first."""
     head = storage.read(url, 0, tfrecord_file.HEADER.size)
     if tfrecord_file.starts_record(head):
         return storage.open(url)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from unischema.dataset.metadata.classes import ClassMap
-from unischema.errors import DataError, UsageError
+from unischema.errors import DataError, UsageError, short_repr
 from unischema.sources import files
 from unischema.sources.inputs import Input, Listing
 from unischema.sources.labelling.annotating import Inputs, Origin
@@ -151,7 +151,7 @@ class CocoSource(ImageLayout):
 
 
 def _take(coco: CocoFile, image_id: int | str) -> list[str]:
-    """What is left in the end belongs to no image."""
+    """Remove and return an image's annotations. Those that are left at the end belong to no image."""
     return coco.annotations.pop(str(image_id), []) if coco.annotations else []
 
 
@@ -165,7 +165,7 @@ def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
 def _name(annotation: dict[str, Any], declared: CocoHeader) -> str:
     given = annotation.get("category_id")
     if str(given) not in declared.categories:
-        raise DataError(f"an object has the `category_id` {given!r}, which `categories` lacks. Add it there.")
+        raise DataError(f"an object has the `category_id` {short_repr(given)}, which `categories` lacks. Add it there.")
     return declared.categories[str(given)]
 
 

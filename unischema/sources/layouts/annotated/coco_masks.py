@@ -24,7 +24,7 @@ def instance_masks(segmentations: Sequence[Any], size: Size, max_bytes: int) -> 
     masks = np.zeros((len(segmentations), *size), np.uint8)
     for mask, segmentation in zip(masks, segmentations, strict=True):
         try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # NumPy 2's, of pycocotools
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools under NumPy 2
                 mask[...] = library().decode(runs) if (runs := _runs(segmentation, size)) else 0
         except DataError:
             raise
@@ -48,7 +48,7 @@ def class_mask(
 
 
 def _runs(segmentation: Any, size: Size) -> Any:
-    """pycocotools trusts its input, so that is checked first."""
+    """The run-length encoding of a segmentation, which is validated here because pycocotools trusts its input."""
     if not segmentation:
         raise DataError("an object has no `segmentation`. Add one, or leave out `masks`.")
     if isinstance(segmentation, list):

@@ -100,11 +100,11 @@ def locate(root: Root, path: str, base: str = "") -> FileInfo:
     """
     parts = [part for part in f"{base}/{path}".replace("\\", "/").split("/") if part not in ("", ".")]
     below = parts[len(parts) - parts[::-1].index("..") :] if ".." in parts else parts
-    # A folder keeps its parent's name, or a missing `test/images` would be taken for `images`.
+    # Never shorten `test/images` to just `images`, which may be another folder if `test/images` is missing.
     is_folder_in_split = below[-1:] == ["images"] and not re.fullmatch(r"(\./)?images/?", path)
     ends = ["/".join(below[start:]) for start in range(len(below) - is_folder_in_split)]
     whole = path if not base or (FROM_ELSEWHERE.match(path) and not path.startswith("../")) else f"{base}/{path}"
-    # A path that only climbs out of the root is Roboflow's way to name a folder inside it.
+    # Roboflow writes `../train/images` for a folder inside the root, so don't try such a path as it is written.
     first = [as_written(root, whole, root.url)] if base or not path.startswith("../") else []
     for url in (*filter(None, first), *map(root.resolve, (*ends, whole))):
         if root.storage.exists(url):
