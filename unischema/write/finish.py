@@ -23,14 +23,14 @@ def versions_since(folder: DatasetFolder, after: Manifest | None) -> list[Manife
 
 
 def purged_since(folder: DatasetFolder, after: Manifest | None) -> bool:
-    """A purge deletes the parts that running jobs read, and those that they have staged."""
+    """Whether a purge was committed since. A purge deletes the parts that running jobs read or have staged."""
     return any(each.operation == Purge.name for each in versions_since(folder, after))
 
 
 def commit_change(
     folder: DatasetFolder, base: Manifest | None, operation: Operation, change: Change
 ) -> tuple[str, Manifest] | None:
-    """("committed", ours), or ("unchanged", that of another run of the same job); None if it must be planned again."""
+    """Returns ("committed", manifest); ("unchanged", manifest) if a rival ran the same job; or None to plan again."""
     while True:
         files = [NewIndexFile(folder, change.job.id, suffix) for suffix in (PIECES_SUFFIX, "lists")]
         try:
@@ -54,7 +54,7 @@ def commit_change(
 
 
 def _discard(files: Iterable[NewIndexFile]) -> None:
-    """No manifest will name these files, and they may hold names that another writer has just purged."""
+    """Delete uncommitted index files, which may hold names that another writer has just purged."""
     for file in files:
         file.folder.storage.delete(file.url)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
-from unischema.errors import SchemaError, UsageError
+from unischema.errors import SchemaError, UsageError, short_repr
 from unischema.options import check_choice, check_count
 from unischema.schema import Unischema
 from unischema.schema.codecs.custom import CustomCodec
@@ -102,7 +102,9 @@ class Job:
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
-            raise UsageError(f"The source must be an object of a class in unischema.sources, not {self.source!r}.")
+            raise UsageError(
+                f"The source must be an object of a class in unischema.sources, not {short_repr(self.source)}."
+            )
         if "fields" not in vars(self.source):
             raise UsageError(f"{type(self.source).__name__}.__init__ must call super().__init__(). Add that.")
         if self.schema is not None:

@@ -1,4 +1,4 @@
-"""The operations that make a version. Each says which parts it removes, and which other writers it can follow."""
+"""The operations that make a version. Each says which parts it removes, and which concurrent commits it allows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ AT_THE_END = ""
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """What a run has staged. It can be applied to any version that its operation can follow."""
+    """What a run has staged. It can be committed on top of any version that `Operation.can_follow` accepts."""
 
     job: JobRecord
     schema: Unischema
@@ -38,7 +38,7 @@ class Change:
     index_file: str | None = None
     """The URL of the file that holds the new parts' indexes. It is deleted if the change isn't committed."""
     source_ids: Collection[str] = field(default_factory=frozenset)
-    """Those of the new records, other than in the pieces that tasks wrote."""
+    """The ids of the new ledger records, other than those in the pieces that tasks wrote."""
     detached: tuple[str, ...] = ()
     extensions: Mapping[str, str] = field(default_factory=dict)
     """As in `Manifest`. These `extensions` are added to the parent's."""
@@ -68,14 +68,14 @@ class Rivals:
         return before == after
 
     def left_marks_affecting_appends(self) -> bool:
-        """Whether they deleted, purged or copied rows, or added a field. Each changes what an append must write."""
+        """Whether a rival deleted, purged or copied rows, or added a field. Each changes what an append writes."""
         if self.latest.marks == (self.base.marks if self.base else ()):
             return False
         before = Marks.of(self.folder, self.base)
         return any(mark.kind != EDITED for mark in Marks.of(self.folder, self.latest)[len(before) :])
 
     def took_any(self, change: Change) -> bool:
-        """Whether they may have recorded one of the change's sources."""
+        """Whether a rival may have recorded one of the change's inputs in the ledger."""
         before, after = (Ledger.of(self.folder, each).pieces for each in (self.base, self.latest))
         kept = set(before) & set(after)
         lost, gained = (Ledger(self.folder, [p for p in each if p not in kept]) for each in (before, after))
@@ -93,7 +93,7 @@ class Operation:
     takes_sources: ClassVar[bool] = True
     """Whether its rows are new to the dataset, and so join the ledger and the class counts."""
     plans_again: ClassVar[bool] = False
-    """What follows when another writer wins and this one can't follow it: a new plan, or else a conflict."""
+    """Whether to plan again, rather than report a conflict, when a concurrent commit invalidates the change."""
 
     def removed(self, base: Manifest) -> Collection[str]:
         """The paths of the base's parts that the next version lacks."""
@@ -113,7 +113,7 @@ class Overwrite(Operation):
 
 
 class Create(Operation):
-    """The first version. Planning again tells whether a rival made the same dataset or another."""
+    """The first version. After losing a race, planning again shows whether the rival made the same dataset."""
 
     name = "create"
     keeps_rows = False
@@ -126,14 +126,15 @@ class Append(Operation):
     plans_again = True
 
     paths: frozenset[str] = frozenset()
-    """In a backfill, the parts that hold rows of changed or missing sources."""
+    """In a backfill, the parts that hold rows of changed or missing inputs."""
 
     def removed(self, base: Manifest) -> Collection[str]:
         return self.paths
 
     def can_follow(self, change: Change, rivals: Rivals) -> bool:
         latest = rivals.latest
-        # An edit can't bear on new rows unless it bars some. It may bear on those that a backfill replaces.
+        # A concurrent edit affects new rows only if it leaves a mark that keeps rows out, which is checked below. But
+        # it may have changed the rows that a backfill replaces, so a backfill can follow only appends.
         harmless = (Append.name,) if self.paths else (Create.name, Append.name, Compact.name, Update.name, Delete.name)
         return (
             all(each.operation in harmless for each in rivals.versions)
@@ -167,7 +168,7 @@ class Compact(Operation):
 
 @dataclass(frozen=True)
 class Edit(Operation):
-    """Replaces some parts. After any rival it is planned again, which redoes only the parts that it hasn't seen."""
+    """Replaces some parts. After any concurrent commit it is planned again, and rewrites only the new parts."""
 
     takes_sources = False
     plans_again = True

@@ -27,9 +27,9 @@ class DatasetResult:
     converted: int = 0
     rejects_url: str | None = None
     removed: int = 0
-    """The rows of changed or missing sources that a backfill took out."""
+    """The rows of changed or missing inputs that a backfill took out."""
     moved: int = 0
-    """The sources that were found under new names. Recording those takes a version, even if no row changed."""
+    """The inputs that were found under new names. Recording those takes a version, even if no row changed."""
     ignored_kinds: tuple[Ignored, ...] = ()
     """What `ignored` counts: each kind's count, and a few names."""
     warnings: tuple[str, ...] = ()

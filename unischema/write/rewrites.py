@@ -38,7 +38,7 @@ class Rewrites:
         self._run: str | None = None
 
     def stage(self, base: Manifest, schema: Unischema, edits: Mapping[str, PartEdit], engine: Engine) -> None:
-        """Rewrite parts, by path. After another writer won, only those are written that weren't before."""
+        """Rewrite parts, by path. When retrying after a lost commit, parts that are already rewritten are reused."""
         class_fields = [name for name in base.classes if name in schema.fields]
         usable = {path: each for path, each in self.receipts.items() if path in edits and each.is_fresh}
         self.area.discard([each for path, each in self.receipts.items() if path not in usable])
@@ -98,7 +98,7 @@ class Rewrites:
 
 
 def parts_holding(folder: DatasetFolder, base: Manifest, numbers: Collection[int]) -> dict[str, RemoveRows]:
-    """The edits that remove all rows of some sources."""
+    """The edits that remove all rows with these source numbers, by the path of each part that has any."""
     wanted = np.fromiter(numbers, np.int64)
     held = map_in_threads(lambda part: np.intersect1d(folder.row_sources(part).numbers, wanted), base.parts)
     return {part.path: RemoveRows(wanted[:0], own) for part, own in zip(base.parts, held, strict=True) if len(own)}

@@ -47,7 +47,7 @@ class Staged:
     def __init__(self, plan: WritePlan, job: Job) -> None:
         self.plan, self.job = plan, job
         self._purges, name = plan.admission.purges, staging_id(plan, job)
-        # A run that forgets the purges stages other rows than one that keeps them out.
+        # With `forget_purges` a run stages other rows, so the purges' ids are part of the staging folder's name.
         self.area = StagingArea(plan.folder, digest([name, self._purges.ids])[:16] if self._purges.ids else name)
         self.rewrites = Rewrites(plan.folder)
         self.source_receipts: list[Receipt] = []
@@ -121,7 +121,7 @@ class Staged:
         plan, budget, keys = self.plan, self.job.max_rejects, self._numbering.keys
         done = self._reusable("split", keys)
         if sum(len(each.rejects) for each in done.values()) > budget.allowed(sum(each.found for each in done.values())):
-            # These could only fail again, and the cause may lie in what no fingerprint covers, such as a library.
+            # Rerun tasks with rejects: reusing them must fail, and the cause, such as a library, may have been fixed.
             done = {key: receipt for key, receipt in done.items() if not receipt.rejects}
         if done:
             log.info("Reusing %d of %d tasks that an earlier run finished.", len(done), len(plan.task_inputs))
@@ -145,7 +145,7 @@ class Staged:
         self._write_rejects()
 
     def finish_parts(self, engine: Engine) -> None:
-        """What is worth doing only once the rejects are known to be few: the shuffle, and changes to earlier parts."""
+        """Run the shuffle and the rewrites of earlier parts, once the rejects are known to be within budget."""
         if count := self._bucket_count:
             spills = [name for receipt in self.source_receipts for name, _ in receipt.spills]
             # A bucket holds the rows of particular spill files, so its receipt serves only with those.

@@ -1,4 +1,4 @@
-"""What earlier edits ask of a job: purged rows stay out, and an overwrite undoes other edits only if told to."""
+"""How earlier edits constrain a job: purged rows stay out, and an overwrite undoes edits only if told to."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -39,7 +39,7 @@ class Purges:
     """How a job keeps purged rows out."""
 
     ids: tuple[str, ...] = ()
-    """Those of the purges whose rows stay out."""
+    """The ids of the purges whose rows stay out."""
     keys: Mapping[str, set[str]] = field(default_factory=dict)
     """By field, the hashes of the purged keys."""
     content: ContentFinder | None = None
@@ -47,14 +47,14 @@ class Purges:
     """Content that unrelated rows may share, such as a caption. It keeps out only rows of the `purged_inputs`."""
     purged_inputs: frozenset[str] = frozenset()
     hidden_names: frozenset[str] = frozenset()
-    """The hashes of the sources' names that the ledger must not spell out."""
+    """The hashes of the input names that the ledger must not spell out."""
     counts: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """By the hash of a file or of a source's name: the rows that it gave, and how many of them were purged."""
+    """By the hash of a file or of an input's name: how many rows it gave, and how many of them were purged."""
     are_inherited: bool = False
     """Whether the job's dataset is a copy that learns of new purges in its original."""
 
     def check_still_out(self, folder: DatasetFolder, record: SourceRecord, recognised: int) -> None:
-        """Stop if a source that rows were purged from gives as many rows as if they were back."""
+        """Raise if an input that rows were purged from gives so many rows that the purged ones must be back."""
         for key in (file_hash(record), hashed_name(record.id)) if record.rows else ():
             gave, purged = self.counts.get(key, (0, 0))
             if recognised < purged and record.rows > gave - purged:
@@ -69,11 +69,11 @@ class Purges:
 @dataclass(frozen=True)
 class Admission:
     schema: Unischema
-    """The dataset's."""
+    """The dataset's schema."""
     unfilled: frozenset[str] = frozenset()
-    """Its fields that the job doesn't have."""
+    """The dataset's fields that the job doesn't have."""
     deleted_keys: Mapping[str, set[str]] = field(default_factory=dict)
-    """By field, their hashes."""
+    """By field, the hashes of the deleted keys."""
     purges: Purges = Purges()
     detached: tuple[str, ...] = ()
     """The fields that go to column files."""
@@ -139,10 +139,10 @@ def respect_edits(
     # A photo that was purged from one split must not return in another.
     for split in splits if intake.inputs and not output.forget_purges else ():
         purges += Marks.of(*split).of_kind(PURGED_CONTENT).for_any_source
-    # The original has kept out the rows of the purges that it knows of.
+    # The original dataset already lacks the rows of the purges that it has recorded.
     due = Marks(mark for mark in purges if mark.id not in applied and mark.except_job != fingerprint)
     anywhere, same_source = content_in(due.for_any_source), content_in(Marks(m for m in due if m.same_source))
-    # Rows from Python, Spark or another dataset have no file whose name tells that they are the same source again.
+    # Rows from Python, Spark or another dataset have no file name by which to recognise a purged input.
     names = purges.of_kind(PURGED_FROM).hashes
     again = (i.id for i in intake.inputs if hashed_name(i.id) in names or original or (is_overwrite and not i.files))
     rules = Purges(
@@ -159,7 +159,7 @@ def respect_edits(
 
 
 def _counts(purges: Marks, schema: Unischema) -> dict[str, tuple[int, int]]:
-    """A changed file is checked too, by its name, if the job lacks a field that its purged rows are known by."""
+    """The value of `Purges.counts`. Names count only if the job lacks a field that identifies the purged rows."""
     counts: dict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
     for mark in purges.of_kind(PURGED_FROM):
         has_fields = all(name in schema.fields for name in mark.fields)
@@ -170,7 +170,7 @@ def _counts(purges: Marks, schema: Unischema) -> dict[str, tuple[int, int]]:
 
 
 def _check_no_edits_undone(dataset: Baseline, parent: Manifest, copied: Marks) -> None:
-    """An edit survives if the rows are copied from a dataset that has it too, or if a purge has repeated it."""
+    """Raise if an overwrite would undo an edit. Edits survive if the copied dataset or a purge has them too."""
     marks, surviving = dataset.marks, {mark.id for mark in copied}
     edits = Marks(mark for mark in marks if not mark.purged and mark.id not in surviving)
     purged = marks.of_purges.of_kind(DELETED_KEYS, DELETED_SOURCES).hashes
@@ -179,7 +179,7 @@ def _check_no_edits_undone(dataset: Baseline, parent: Manifest, copied: Marks) -
         # A backfill may have replaced the edited rows since, and `drop-column` may have removed the updated fields.
         ledger = dataset.ledger
         records = records_by_id(ledger.named(set(ledger.numbered(edits.sources).ids())), bool).values()
-        left = (r for held in records for r in held if r.rows != 1 or not r.id.startswith(HIDDEN))  # or else purged
+        left = (r for held in records for r in held if r.rows != 1 or not r.id.startswith(HIDDEN))  # skips purged rows
         current = {UNKNOWN_SOURCE, *(record.number for record in left)}
         for mark in (mark for mark in edits.of_kind(EDITED) if not current.isdisjoint(mark.sources)):
             if not mark.subject or any(name in parent.schema.fields for name in mark.subject.split(",")):

@@ -48,7 +48,7 @@ class Baseline:
         return records_by_id(self.records(), names.__contains__) if names else {}
 
     def latest(self, wanted: Callable[[SourceRecord], object]) -> list[SourceRecord]:
-        """The latest record of each source, if that passes a test."""
+        """The latest record of each input, if that record passes a test."""
         latest: dict[str, SourceRecord] = {}
         for record in self.records():
             latest.pop(record.id, None)

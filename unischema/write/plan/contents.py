@@ -1,4 +1,4 @@
-"""Checksums of the sources' files, by which a file is known again under another name or time."""
+"""Checksums of the input files, by which a file is recognised under another name or time."""
 
 import contextlib
 import functools
@@ -29,7 +29,7 @@ _CHECK_TASK_FILES = 5000
 
 
 class Pieces(NamedTuple):
-    """A file, divided into equal pieces as a record divides it."""
+    """A file to checksum in `number` equal pieces, to match the pieces of its ledger record."""
 
     file: FileInfo
     number: int = 1
@@ -52,7 +52,7 @@ def is_stable(file: FileInfo) -> bool:
 
 
 class ContentHashes:
-    """The driver's view. Files are read in tasks, and each only once."""
+    """The checksums that the driver has asked for. Files are read in tasks, and each only once."""
 
     def __init__(self, storage: Storage, engine: Engine) -> None:
         self._storage, self._engine = storage, engine
@@ -98,7 +98,8 @@ class ContentHashes:
                 for piece in (text, line[len(text) :]):
                     running.update(piece)
                     size += len(piece)
-                    if size != _HEAD_BYTES:  # that is the head of every long file which begins alike
+                    # A checksum of this size would match the `head` of any long file that begins alike.
+                    if size != _HEAD_BYTES:
                         yield str(running)
 
 
@@ -169,7 +170,7 @@ class ChecksummingStorage(StorageView):
     """A task's storage. It takes the checksums for the ledger from the bytes that pass through it."""
 
     def __init__(self, inner: Storage, files: Sequence[tuple[FileInfo, int, int]]) -> None:
-        """`files` come with the task's piece of each, and their number of pieces."""
+        """`files` holds, for each file: its info, the number of this task's piece, and its count of pieces."""
         super().__init__(inner)
         self._files = {file.url: (file, piece, pieces) for file, piece, pieces in files}
         self._pieces: dict[str, _Piece] = {}
@@ -207,7 +208,7 @@ class ChecksummingStorage(StorageView):
         return self._pieces.get(url)
 
     def share_read(self) -> float | None:
-        """How much of the task's files lies behind it, or None if their size isn't known."""
+        """The fraction of the task's bytes that have been read, or None if their size isn't known."""
         done = total = 0.0
         for url, (file, piece, pieces) in self._files.items():
             size, stream = max(file.size, 0) / pieces, self._streams.get(url)

@@ -1,4 +1,4 @@
-"""Taking rows from another dataset of ours. They are known by their sources, since parts get rewritten."""
+"""Copying rows from another dataset of ours. Rows are tracked by their inputs, since parts get rewritten."""
 
 import dataclasses
 import json
@@ -41,7 +41,7 @@ class Original:
         self._histories = _histories(self._marks)
 
     def whole(self) -> Intake:
-        """A copy knows its original's sources and deletions, so that the same appends can go on into it."""
+        """Take everything. The copy gets the original's ledger and marks, so the same appends work on the copy."""
         marks = Marks(mark for mark in self._marks if mark.kind != COPIED)
         copied = self._copied(self._numbers)
         if copied and marks:
@@ -54,14 +54,14 @@ class Original:
         return Marks(_standing(Marks([*ours, inherited]))[:-1]) if inherited else ours
 
     def _inherited(self, ours: Marks) -> Mark | None:
-        """Which of the marks that a copy began with still stand in the original."""
+        """A mark that lists which of the copy's inherited marks are still in force in the original."""
         if not (lists := _inherited_marks(ours).get(self._table.identity)):
             return None
         standing = sorted({mark.id for mark in self._marks}.intersection(lists[0].hashes))
         return Mark(new_attempt(), COPIED, (), self._table.identity, standing)
 
     def appended(self, baseline: Baseline) -> Intake:
-        """What an append takes. A first append, and a copy that format 1 made, know the original only by its parts."""
+        """What an append takes. A first append, or one to a format 1 copy, compares parts instead of inputs."""
         if self._table.identity in baseline.marks.of_kind(COPIED).subjects:
             return self._by_source(baseline)
         found = compare(baseline, self._inputs)
@@ -80,7 +80,7 @@ class Original:
         return Intake(inputs, records=records, marks=self._marks_for(numbers, baseline.marks))
 
     def _held_already(self, baseline: Baseline, numbers: set[int]) -> set[int]:
-        """The sources of which the two datasets together have more rows than the source gave, so that some repeat."""
+        """The inputs of which both datasets together hold more rows than the input gave, so that some repeat."""
         folder, parent, on_repeated = baseline.folder, baseline.manifest, baseline.source.on_repeated
         theirs = {r.id: r for r in self.records if r.number != UNKNOWN_SOURCE and r.number in numbers}
         if on_repeated == "take" or not parent or not (ours := baseline.records_of(theirs)):
@@ -105,11 +105,12 @@ class Original:
             names |= {record.number: record.id for record in baseline.records() if record.number in gone}
         edited, options, own_edits = self._changes_since_copied(ours, held)
         old_names, new_names = ({names.get(number) for number in each} - {None} for each in (gone, new))
-        # If nothing is left of what was copied, the original was overwritten, and may hold the same rows again.
+        # If no copied input is left in the original, it was overwritten, and its new inputs may hold the same rows.
         overwritten = gone == held and not old_names & new_names
         outdated = edited | {number for number in gone if overwritten or names.get(number) in new_names}
         successors = {number for number in new if overwritten or names.get(number) in old_names}
-        # A purge needs no `on_changed`. The rows of a source that is gone leave when the copy is purged, next.
+        # A purge applies whatever `on_changed` says. Rows of a vanished input leave in the copy's own purge, which
+        # follows.
         unseen = self._marks.of_kind(*_ROW_EDITS).beyond(ours, held)
         purged = unseen.of_purges.sources - Marks(mark for mark in unseen if not mark.purged).sources - own_edits
         purged = {number for number in purged if not options.get(number) and names.get(number) not in new_names}
@@ -141,7 +142,11 @@ class Original:
         return Intake(self._parts_with(taken), removed, records, marks)
 
     def _changes_since_copied(self, ours: Marks, held: set[int]) -> tuple[set[int], dict[int, list[str]], set[int]]:
-        """The sources that would now give other rows, the options that differ for each, and the copy's own edits."""
+        """What has changed since the inputs `held` were copied.
+
+        Returns the inputs that would now give other rows, the options that differ for each input, and the inputs whose
+        rows were edited in the copy itself.
+        """
         taken_with: dict[int, dict[str, str]] = {}
         inherited: set[int] = set()
         own_edits: set[int] = set()
@@ -160,7 +165,7 @@ class Original:
             if recorded:
                 is_edited = recorded.pop(_HISTORY) != self._histories.get(number, "")
                 options[number] = self._options.differences(recorded)
-            else:  # format 2 shows only that an edit which the copy took along is no longer in the original
+            else:  # format 2 can tell only that an inherited edit has been undone in the original
                 is_edited = number in inherited
             changed.update([number] if is_edited or options.get(number) else ())
         return changed, options, own_edits
@@ -170,14 +175,14 @@ class Original:
         return [narrowed(each, own & numbers) for each, own in parts if own & numbers]
 
     def _marks_for(self, numbers: Collection[int], ours: Marks) -> Marks:
-        """That these sources were taken, as they were edited. Deleted keys bar no rows of the dataset's other jobs."""
+        """Marks that record these inputs as copied and edited. Key hashes are dropped, to spare other jobs' rows."""
         edits = self._marks.of_kind(*_ROW_EDITS).beyond(ours, numbers)
         kept = [dataclasses.replace(mark, hashes=()) for mark in edits if mark.kind != DELETED_SOURCES]
         return Marks(kept + self._copied(numbers))
 
     def _copied(self, numbers: Collection[int]) -> list[Mark]:
         if self._table.manifest.format_version == 1 or self._table.manifest.layout != "native":
-            return []  # such a dataset can still gain rows of no known source
+            return []  # rows with no recorded input can still be added to such a dataset
         by_history = defaultdict(list)
         for number in sorted(numbers):
             by_history[self._histories.get(number, "")].append(number)
@@ -197,7 +202,7 @@ def _rows_by_number(parts: Sequence[RowSources]) -> Counter[int]:
 
 
 def _inherited_marks(marks: Marks) -> dict[str, list[Mark]]:
-    """By original: the `copied` marks without sources, which list the ids of the marks that came from it."""
+    """By original dataset: the `copied` marks with no `sources`, which list the ids of the inherited marks."""
     lists = [mark for mark in marks.of_kind(COPIED) if not mark.sources]
     return {subject: Marks(lists).about(subject) for subject in {mark.subject for mark in lists}}
 

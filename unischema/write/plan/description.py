@@ -37,18 +37,19 @@ _PICKLE_PROTOCOL = 4
 
 
 class Description:
-    """The user's own code is followed, and a library's is named. Any other object is what pickle would store of it."""
+    """Hashes the user's own code by content, library code by name, and any other object by its pickled state."""
 
     def __init__(self, options: Any, transform: Any, with_files: bool = False) -> None:
         """With `with_files`, the content of the files that the code names counts too."""
         self.obstacle: str | None = None
-        """The first thing that couldn't be described. It counts by its type alone."""
+        """The first value that couldn't be described. Only its type goes into the hash."""
         self._transform = transform
         self._files = OpenedFiles() if with_files else None
-        # Each value is kept with its digest, so that no other can take its id.
+        # Each value is kept alive beside its digest, so that no other object can reuse its id().
         self._done: dict[int, tuple[Any, str]] = {}
         self._depths: dict[int, int] = {}
-        # Each global is described once, apart from the code that uses it, so no chain of calls is too long.
+        # Globals are queued and described once each, not recursively, so a long chain of calls can't overflow the
+        # stack.
         self._seen_globals: set[tuple[int, str]] = set()
         self._pending_globals: list[tuple[str, Any]] = []
         try:
@@ -134,7 +135,7 @@ class Description:
             return [text, [function.__defaults__, function.__kwdefaults__, closed], imported, vars(function)]
         if "<" not in function.__code__.co_qualname:
             return [_library_name(function)]
-        # A library made it for this job, as a decorator does: it is what it was made from.
+        # A library made this function at run time, as a decorator does, so describe it by what it captures.
         cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
         dispatched = getattr(function, "registry", None)
         return [function.__code__.co_qualname, function.__defaults__, cells if dispatched is None else dispatched]

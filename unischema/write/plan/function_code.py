@@ -74,11 +74,11 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def closed_over(function: types.FunctionType) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}  # else not yet assigned
+    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}  # skips unassigned cells
 
 
 def all_names(function: types.FunctionType) -> set[str]:
-    """The globals and attributes that it names."""
+    """The names of the globals and attributes that the function uses."""
     return {name for code in codes_in(function.__code__) for name in code.co_names}
 
 

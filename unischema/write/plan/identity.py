@@ -23,9 +23,9 @@ class Comparison:
     touched: list[Pair] = field(default_factory=list)
     """The same content, with another time or ETag."""
     deleted: list[Input] = field(default_factory=list)
-    """Their rows were deleted by source, so they stay out."""
+    """The inputs whose rows were deleted with `delete --source`, and so stay out."""
     gone: set[str] = field(default_factory=set)
-    """The names in the ledger that no input answers to."""
+    """The names in the ledger that match no input."""
     purged: set[str] = field(default_factory=set)
     """The inputs that differ from a record whose name a purge has hidden."""
     options: dict[str, list[str]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ def stored_identity(each: Input) -> list[Any]:
 
 
 def renewed(pair: Pair) -> SourceRecord:
-    """The record of an unchanged source, with its present name and times."""
+    """The record of an unchanged input, with its present name and times."""
     record = record_of(pair.input, pair.record.number, pair.record.rows, pair.record.options)
     both = zip(record.files, pair.record.files, strict=True)
     files = [now._replace(checksums=old.checksums, head=old.head) for now, old in both]
@@ -57,7 +57,7 @@ def renewed(pair: Pair) -> SourceRecord:
 def join_by_name(
     inputs: Sequence[Input], records: Iterable[SourceRecord], options: RowOptions, has_hidden_names: bool
 ) -> tuple[list[Input], dict[str, Pair], set[str]]:
-    """The inputs that aren't plainly the same, the records that some of those have, and the names that no input has.
+    """Returns the inputs that may be new or changed, their records if any, and the names that no input has.
 
     This reads no file and treats each name alone, so it may be given any range of the inputs and of the ledger.
     """
@@ -74,7 +74,8 @@ def join_by_name(
         differing.pop(current.id, None)
         if not record.released:
             pair = Pair(current if record.options is not None else in_format_2(current), record)
-            if _may_be_same(pair) and not _touched_files(pair) and not _other_options(pair, options):
+            is_untouched = _may_be_same(pair) and not any(map(_is_touched, pair.input.files, record.files))
+            if is_untouched and not _other_options(pair, options):
                 same.add(current.id)
             else:
                 differing[current.id] = Pair(current, record)
@@ -82,7 +83,7 @@ def join_by_name(
 
 
 def compare(baseline: Baseline, inputs: Sequence[Input]) -> Comparison:
-    """After the join by name, the work follows only the inputs that are new or differ."""
+    """Classify the inputs against the ledger. After the join by name, only new or differing inputs cost work."""
     unsettled, pairs, gone = join_by_name(inputs, baseline.records(), baseline.options, bool(baseline.marks.of_purges))
     gone = {name for name in gone if not baseline.is_listed(name)}
     alike = _with_same_content(pairs.values(), baseline.contents)
@@ -96,7 +97,7 @@ def compare(baseline: Baseline, inputs: Sequence[Input]) -> Comparison:
     vacated = {pair.record.id for pair in moves}
     found = Comparison(gone=gone - vacated)
     found.purged = {pair.input.id for pair in (*pairs.values(), *moves) if pair.record.id.startswith(HIDDEN)}
-    # A name whose file has moved away is free for a new source.
+    # A name whose file has moved away is free for a new input.
     pairs = {name: pair for name, pair in pairs.items() if pair.record.id not in vacated}
     pairs |= {pair.input.id: pair for pair in moves}
     deleted = baseline.marks.of_kind(DELETED_SOURCES)
@@ -119,7 +120,7 @@ def compare(baseline: Baseline, inputs: Sequence[Input]) -> Comparison:
 
 
 def _other_options(pair: Pair, options: RowOptions) -> list[str]:
-    """A source whose rows were all purged has none to correct."""
+    """The options that differ from the record's. None do for a fully purged input, which has no rows to correct."""
     return [] if pair.record.id.startswith(HIDDEN) else options.differences(pair.record.options)
 
 
@@ -143,14 +144,15 @@ def _may_be_same(pair: Pair) -> bool:
         return False
     # Under the same name a file has another class if `url` or `class_level` has changed.
     class_counts = record.id != current.id or (record.options is not None and current.folder_class.is_stored)
-    # A purged file is the same under any class, or moving it to another folder would bring it back.
+    # A purged file counts as unchanged under any class. Otherwise moving it to another folder would bring it back.
     if class_counts and not record.id.startswith(HIDDEN) and not _has_class(record, current.folder_class.name):
         return False
-    return all(
-        (file.size == known.size or (file.size < 0 and is_stable(file)))
-        and (record.id != current.id or urls.basename(file.url) == known.name)
-        for file, known in zip(current.files, record.files, strict=True)
-    )
+    for file, known in zip(current.files, record.files, strict=True):
+        if file.size != known.size and not (file.size < 0 and is_stable(file)):
+            return False
+        if record.id == current.id and urls.basename(file.url) != known.name:
+            return False
+    return True
 
 
 def _has_class(record: SourceRecord, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""What an append takes in, and which rows it takes out: those of sources that changed or went missing."""
+"""What an append takes in, and which rows it takes out: those of inputs that changed or went missing."""
 
 import fnmatch
 import logging
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _NUMBER = re.compile(r"\d+")
 _CLOCK_SLACK_SECONDS = 2
 _MISSING = "missing"
-"""The state of an edited source whose rows left with its file. If that returns, it counts as changed."""
+"""The state of an edited input whose file vanished, with its rows. If the file returns, it counts as changed."""
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Intake:
     removed: set[int] = field(default_factory=set)
     """The source numbers whose rows leave."""
     records: list[SourceRecord] = field(default_factory=list)
-    """For the ledger, before the inputs' own."""
+    """Records to add to the ledger, before those of the `inputs`."""
     marks: Marks = field(default_factory=Marks)
     moved: int = 0
     purged: set[str] = field(default_factory=set)
@@ -84,9 +84,9 @@ def intake_for(baseline: Baseline, inputs: Sequence[Input], last_commit: datetim
 
 
 def replaces(baseline: Baseline, changed: Sequence[str], options: Sequence[str] = ()) -> bool:
-    """Whether the changed sources' rows are to be swapped. Otherwise they are skipped, or stop the job.
+    """Whether the changed inputs' rows are to be replaced. Otherwise the inputs are skipped, or stop the job.
 
-    `options` are those that differ for the first of the sources.
+    `options` are the job's options that differ for the first of those inputs.
     """
     if options and baseline.options.obstacle and baseline.source.on_changed != "skip":
         raise ConflictError(
@@ -127,7 +127,7 @@ def check_removable(baseline: Baseline, name: str, numbers: Collection[int], edi
 
 
 def _missing(baseline: Baseline, inputs: Sequence[Input], gone: set[str]) -> set[str]:
-    """The sources under the job's URL whose files are gone. One that the job only passes over stays."""
+    """The recorded inputs under the job's URL whose files are gone. A file that the job merely ignores isn't gone."""
     if not inputs:
         raise UsageError(
             "The source lists nothing, so `on_missing: delete` would delete all its rows. Check its `url` and "
@@ -151,7 +151,7 @@ def _vanished(baseline: Baseline, gone: Collection[str]) -> set[str]:
 
 
 def _check_none_replaced(baseline: Baseline, inputs: Sequence[Input], found: Comparison) -> None:
-    """Files or folders that are new where others have vanished may hold the same rows again."""
+    """Stop if new files or folders appear where others have vanished, as they may hold the same rows again."""
     new = {each.id for each in found.new if each.files} - found.retried
     if not new:
         return
@@ -220,7 +220,7 @@ def _keeps_the_latest(gone: Collection[str], stayed: Collection[str], new: Colle
 
 
 def _check_mounted(names: Collection[str], since: float) -> None:
-    """Behind a link that leads nowhere, or below an empty mount point, files are out of reach but not gone.
+    """Stop if files seem gone only because of a broken link or an empty mount point.
 
     An empty folder is accepted only if it lost a single file and was modified after `since`, the last commit's time.
     """

@@ -63,7 +63,7 @@ class MoveFinder:
         self._known_places: dict[str, Hashable] = {}
 
     def find(self, rewritten: Mapping[str, Pair]) -> list[Pair]:
-        """One-to-one pairs. `rewritten` are known inputs with another main file, which a move may have put there."""
+        """Pair moved inputs with records, one to one. `rewritten` are recorded inputs whose main file differs."""
         option = self._baseline.source.moves(lambda start: any(name.startswith(start) for name in self._gone))
         given = {urls.identity(old): new and urls.identity(new) for old, new in option.items()}
         for each, record in self._renamed((old, new) for old, new in given.items() if new):
@@ -77,7 +77,7 @@ class MoveFinder:
         overwritten = {pair.record.id: name for name, pair in rewritten.items()}
         records = lookalikes(self._baseline, suspects, lambda r: r.id in self._gone or r.id in overwritten)
         by_content = self._by_content(suspects, records, overwritten)
-        # A file that changed where it lies keeps its own record, unless that has found a new place too.
+        # A file that changed in place keeps its own record, unless that record's content has moved elsewhere.
         vacated = {overwritten.get(record.id) for _, record in by_content}
         by_content = [(each, record) for each, record in by_content if each.id not in rewritten or each.id in vacated]
         self._baseline.contents.load(Pieces(e.files[0]) for e, r in by_content if e.files[0].size != r.files[0].size)
@@ -104,7 +104,7 @@ class MoveFinder:
         return [(found[name], records[-1]) for name, records in self._baseline.records_of(found).items()]
 
     def _by_content(self, inputs: list[Input], records: list[SourceRecord], overwritten: Mapping[str, str]) -> _Pairs:
-        """`overwritten` are the records whose URL has another file, with the name of the input that is there."""
+        """Pair by content. `overwritten` maps each record whose URL now holds another file to that file's input."""
         if records and (len(records) <= _FEW_LOOKUPS or all(record.id.startswith("/") for record in records)):
             with contextlib.suppress(ConflictError):  # a store that can't be reached matters only if a content matches
                 places = self._places(record for record in records if record.id not in overwritten)
@@ -116,7 +116,7 @@ class MoveFinder:
         paired_inputs, paired_records = set[str](), set[str]()
         for alike, held in groups:
             unmoved = {each.id for each in alike} & {overwritten.get(record.id) for record in held}
-            # A source is missing if its old URL leads nowhere, or to the very file that is now listed by another.
+            # A recorded input is missing if its old URL leads nowhere, or to the same file as one of the new URLs.
             here = {None, *(_place_of(each.files[0]) for each in alike)}
             missing = [r for r in held if overwritten.get(r.id) not in unmoved and places.get(r.id) in here]
             waiting = [each for each in alike if each.id not in unmoved and each.id not in paired_inputs]
@@ -144,7 +144,7 @@ class MoveFinder:
         return pairs + list(zip(unpaired, left, strict=False))
 
     def _is_at_stake(self, record: SourceRecord) -> bool:
-        """Whether a wrong pairing would go unnoticed. A purge hides a source's name once none of its rows is left."""
+        """Whether a wrong pairing with this record would go unnoticed. A hidden name has no rows left to affect."""
         return record.id in self._gone and record.rows > 0 and not record.id.startswith(HIDDEN)
 
     def _as_compressed(self, each: Input, record: SourceRecord) -> SourceRecord:
@@ -156,12 +156,12 @@ class MoveFinder:
         return record._replace(files=[now, *record.files[1:]])
 
     def _settle_the_rest(self, moves: _Pairs, lookalike_records: Sequence[SourceRecord]) -> None:
-        """Stop at a new input that may have moved although its content doesn't show it."""
+        """Stop if a new input may be a moved one, although the checksums don't confirm that."""
         doubts = []
         for each, record in self._renamed({folders_of(old.id, now.id) for now, old in moves if old.rows}):
             if record.rows and record.files:
                 doubts.append((record, each.id, "its content differs, while that of the files beside it doesn't"))
-            elif self._places([record])[record.id] is None:  # it has no file to compare, or no rows to double
+            elif self._places([record])[record.id] is None:  # no file to compare, or no rows to duplicate
                 self._add(Pair(each, record))
         namesakes = {(urls.basename(e.files[0].url), e.files[0].size): e.id for e in self._new.values() if e.files}
         for record in (r for r in lookalike_records if r.rows and r.id in self._gone and not r.files[0].checksums):
@@ -216,14 +216,14 @@ def _place_of(file: FileInfo) -> Hashable:
 
 
 def _linked_folders(gone: Iterable[str], new: Iterable[str]) -> list[tuple[str, str]]:
-    """The local folders of gone names, each with a folder of new ones that is the same once links are followed."""
+    """Pairs of an old and a new local folder that are the same folder once symbolic links are resolved."""
     before, after = ({urls.parent(name) for name in names if name.startswith("/")} for names in (gone, new))
     by_real = {os.path.realpath(folder): folder for folder in after}
     return [(old, now) for old in before if by_real and (now := by_real.get(os.path.realpath(old), old)) != old]
 
 
 def folders_of(old: str, new: str) -> tuple[str, str]:
-    """What is left of two URLs without the folders and the name that they end in alike."""
+    """Two URLs without their common trailing parts: the folders between which a file has moved."""
     before, after = old.split("/"), new.split("/")
     while min(len(before), len(after)) > 1 and before[-1] == after[-1] and "" not in (before[-2], after[-2]):
         before.pop(), after.pop()

@@ -24,7 +24,7 @@ MOST_READ_WHOLE = 20_000
 
 
 def starts_of(source: Source, sections: Sequence[Section] = ()) -> tuple[str, ...]:
-    """How the names begin of all that may lie under the job's URL. None of these begins with another."""
+    """Prefixes that cover every name under the job's URL. No prefix begins with another."""
     starts = {shown(top).removesuffix("/") + "/" for each in sections for top in each.tops}
     for pattern in url_patterns(source):
         fixed = re.split(r"[*?\[{]", pattern)[0]
@@ -53,7 +53,7 @@ def narrowed(baseline: Baseline, inputs: Sequence[Input], gone: Collection[str],
     baseline.contents.load(new)
     by_key = {checksum_key(baseline.contents.checksums(file)[0]): name for file, name in new.items()}
     alike: list[SourceRecord] = list(ledger.with_keys(by_key))
-    # A file that changed while its folder moved has the name that the move of its neighbours suggests.
+    # A file may have changed while its folder moved. Guess its old name from how its neighbours moved.
     moves = {folders_of(record.id, by_key[checksum_key(record.files[0].checksums[0])]) for record in alike}
     ordered = sorted(new.values())
     for old, now in moves:

@@ -1,4 +1,4 @@
-"""Naming a job's tasks and numbering its inputs, each by itself alone, so that a later plan can reuse their work."""
+"""Task keys and source numbers. Each depends on its own task alone, so that a later plan can reuse tasks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class InputNumbering:
         """Equal for two tasks only if they write equal parts."""
 
     def uses(self, task: int, task_input: TaskInput) -> list[InputUse]:
-        """One for each of the task's inputs."""
+        """For each of the task's inputs: its source number, and which piece of the input this task checksums."""
         uses = []
         for number, each in enumerate(task_input.inputs, first_source_number(self.keys[task])):
             if tasks := self._shared.get(each.id):

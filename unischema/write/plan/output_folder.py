@@ -30,7 +30,7 @@ def current_version(folder: DatasetFolder, operation: Operation) -> Manifest | N
 
 
 def check_parent_folder(folder: DatasetFolder, datasets: list[str]) -> None:
-    """The folder above a job's several datasets holds only datasets, until one of these is in it."""
+    """Refuse a parent folder for the job's datasets if it holds other things, unless one of `datasets` is there."""
     entries = _entries(folder)
     held = {name: entry for entry in entries if (name := urls.basename(entry.url)) not in _WORKING_FOLDERS}
     if folder.versions():

@@ -142,11 +142,11 @@ class Planner:
     def _narrowed(
         self, dataset: Baseline, inputs: list[Input], sections: Sequence[Section], ignored: Tally
     ) -> tuple[Baseline, list[Input], ComparedSections | None]:
-        """Of a large ledger or a large listing, only the records and the inputs that the driver has to decide on."""
+        """Cut a large ledger or listing down to the records and inputs that the driver has to decide on."""
         operation = self.job.output.operation
         is_compared = operation.keeps_rows or isinstance(operation, Create)
         baseline = dataset if is_compared else replace(dataset, manifest=None)
-        # A dataset that is created again must have no records at all but those of the inputs.
+        # Creating a dataset again must find no records but those of the inputs, so search the whole ledger.
         starts = starts_of(self.job.source, sections) if operation.keeps_rows else ("",)
         if not sections:
             is_large = operation.keeps_rows and is_worth_narrowing(baseline.ledger, inputs)
@@ -206,7 +206,7 @@ class Planner:
     def _check_same_inputs(
         self, baseline: Baseline, inputs: Sequence[Input], origins: Sequence[SourceRecord], unseen: int
     ) -> None:
-        """`origins` are the records that a copy takes over from its original, and `unseen` more new inputs."""
+        """Raise if the inputs differ. `origins` are a copy's inherited records; `unseen` counts more new inputs."""
         found = compare(baseline, inputs)
         new = Repeats(baseline, Intake(found.new, known=found.retried), inputs, self._is_empty).left_out()
         added, gone = len(new.inputs) + unseen, len(found.gone - {record.id for record in origins})
@@ -281,7 +281,7 @@ class Planner:
         return kept
 
     def _siblings(self, folder: DatasetFolder) -> Iterator[tuple[DatasetFolder, Manifest, bool]]:
-        """The job's other datasets; then those of its schema beside them, which it wrote with other `splits`."""
+        """The job's other datasets; then same-schema datasets beside them, from runs with other `splits`."""
         listed = [dataset_folder(self.job, each, self.storage).url for each in self.listings if each.name]
         beside = (
             sorted(each.url for each in self.storage.children(self.job.output.url) if each.is_dir) if listed else []

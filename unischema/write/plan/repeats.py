@@ -85,7 +85,7 @@ class Repeats:
         unchanged = {each.id: each for each in self._listed if each.files and each.id not in by_id}
 
         def doubles_rows(original: str) -> bool:
-            """Tables with only a header, like empty tars, are equal without being copies."""
+            """Whether taking a copy of this input would duplicate rows. Empty tars and header-only tables wouldn't."""
             return original not in by_id or not self._is_empty(by_id[original])
 
         twins = copied_shards(shards, records, unchanged, self._contents)
@@ -140,7 +140,7 @@ class Repeats:
         return twins
 
     def _copied_folders(self, inputs: Sequence[Input]) -> dict[str, Twin]:
-        """Equal photos are separate rows, unless at least half of a folder repeats as many other files."""
+        """The inputs in folders of which half or more repeat other files. Lone equal photos are kept as rows."""
         records = lookalikes(self._baseline, inputs, self._has_rows)
         folder_sizes = Counter(each.id.rpartition("/")[0] for each in self._listed) | Counter(
             self._baseline.folder_sizes

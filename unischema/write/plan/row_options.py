@@ -56,9 +56,9 @@ class RowOptions:
         self._verdicts: dict[tuple[tuple[str, str], ...], list[str]] = {}
 
     def recorded(self, rejected_in: Collection[str | None] = ()) -> Mapping[str, str]:
-        """`rejected_in` are the fields for which an input's samples were rejected, with None for no field.
+        """The option hashes to record with an input. `rejected_in` are the fields that rejected its samples.
 
-        Other limits or more classes would give such an input more rows.
+        None in `rejected_in` stands for no field. Other limits or more classes would give such an input more rows.
         """
         if not rejected_in:
             return self._recorded

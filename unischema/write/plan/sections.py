@@ -95,7 +95,7 @@ class ComparedSections:
         return sum(len(batch.inputs) - len(batch.shown) for batch in self.batches)
 
     def to_take(self, taken: Sequence[Input]) -> tuple[list[StoredInputs], list[Input]]:
-        """Given the shown inputs that the plan takes: all stored inputs that it takes, and the rest of `taken`."""
+        """Given the inputs that the plan takes of those the driver saw: the stored batches to write, and the rest."""
         names, stored = {each.id for each in taken}, set[str]().union(*(batch.shown for batch in self.batches))
         batches = (replace(batch.inputs, left_out=frozenset(batch.shown - names)) for batch in self.batches)
         return list(filter(len, batches)), [each for each in taken if each.id not in stored]
@@ -178,7 +178,7 @@ def _stem_keys(names: Iterable[str]) -> _Keys:
 
 
 def _show_possible_copies(found: ComparedSections, baseline: Baseline, engine: Engine) -> None:
-    """Show the new inputs with the content of a record or of a namesake, or with the name of a missing file."""
+    """Send the driver the new inputs that have a record's or a namesake's content, or a missing file's name."""
     ledger, is_checked = baseline.ledger, baseline.source.on_repeated != "take"
     repeated_names = _repeated([batch.name_keys for batch in found.batches if is_checked])
     suspects = [batch for batch in found.batches if ledger.pieces or are_among(batch.name_keys, repeated_names).any()]

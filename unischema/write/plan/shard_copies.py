@@ -46,9 +46,9 @@ def copied_shards(
 def continued_shards(
     inputs: Sequence[Input], records: Iterable[SourceRecord], contents: ContentHashes
 ) -> Iterator[tuple[str, str]]:
-    """Each text file that begins with all of a recorded file or of another input, and the name of that one."""
+    """Each text file that starts with the whole of a recorded file or of another input, and that other's name."""
     known = [(record.id, record.state, record.files[0].head, record.files[0].checksums) for record in records]
-    # Only a file whose head is another's too can continue a long file.
+    # A file can extend a long file only if both have the same head, so only such files are read whole.
     whole = _whole_checksums(inputs, contents, (head for _, _, head, _ in known))
     known += [(e.id, state_checksum(e.state), contents.head(e.files[0]), list(whole.get(e.id, ()))) for e in inputs]
     # The head of a short file is the checksum of all of it.

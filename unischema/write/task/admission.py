@@ -16,7 +16,7 @@ from unischema.write.task.encode import EncodedRows
 def admit(
     admission: Admission, rows: Iterable[EncodedRows], barred: Counter[str], purged: Counter[str]
 ) -> Iterator[EncodedRows]:
-    """`barred` is to count the rows that stay out, by source; and `purged`, those of them that were purged."""
+    """Drop deleted and purged rows. `barred` counts all dropped rows by input, and `purged` only the purged ones."""
     arrow_schema, purged_inputs = admission.schema.as_arrow_schema(), admission.purges.purged_inputs
     for each in rows:
         batch = each.batch

@@ -78,7 +78,7 @@ class Encoder:
                 return
 
     def _rows_of(self, items: Iterable[Item]) -> Iterator[Sample | SampleBatch | DataError]:
-        """What is left for the mapper, once the transform has run and the samples of purged files are dropped."""
+        """The samples to map, after running the transform and dropping the samples of purged files."""
         transform, purged = self._mapper.transform, self._purged
         for item in items:
             if isinstance(item, Ignored):

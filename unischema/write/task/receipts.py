@@ -68,7 +68,7 @@ class Receipt:
     key: str = ""
     """Equal for two tasks only if they write equal parts."""
     first_input: str = ""
-    """The checksum of that input's id, by which a later run knows its own earlier tries."""
+    """The checksum of the first input's id, by which a later run finds earlier attempts at the same task."""
     attempt: str = field(default_factory=new_attempt)
     started: float = field(default_factory=lambda: time.time())
     parts: list[StagedPart] = field(default_factory=list)

@@ -38,7 +38,7 @@ class PartEdit:
         return None
 
     def fits_in(self, detached: Collection[str]) -> bool:
-        """Whether it leaves the part itself as it is, if these fields lie in column files."""
+        """Whether the edit changes only column files, given that the fields `detached` lie in those."""
         return self.sets is not None and set(self.sets) <= set(detached)
 
     def removed(self, sources: RowSources) -> NDArray[np.int64]:
@@ -54,7 +54,7 @@ class PartEdit:
 class RemoveRows(PartEdit):
     rows: NDArray[np.int64]
     of_sources: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
-    """The numbers of sources whose rows all leave as well."""
+    """The source numbers of the inputs whose rows all leave as well."""
 
     def removed(self, sources: RowSources) -> NDArray[np.int64]:
         return np.concatenate([self.rows, np.flatnonzero(np.isin(sources.by_row(), self.of_sources))])

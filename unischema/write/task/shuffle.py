@@ -1,6 +1,6 @@
-"""Mixing rows across a whole input: each task spills its rows into buckets, and each bucket is sorted.
+"""Mixing rows across a whole job: each task spills its rows into buckets, and each bucket is sorted.
 
-A row's key is a hash of the seed, its source and its position, so the result is the same however the work is cut.
+A row's key is a hash of the seed, its input and its position, so the result is the same however the work is cut.
 A spill file starts with a table of (offset, size, checksum), one entry a bucket, each pointing at an Arrow stream.
 """
 

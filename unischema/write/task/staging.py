@@ -23,9 +23,9 @@ class StagingArea:
         return self.folder.path(STAGING, self.id, *names)
 
     def enter(self, run: str, parent: int | None) -> bool:
-        """Mark the folder as in use, and say whether what it holds may be reused.
+        """Mark the folder as in use, and return whether its files may be reused.
 
-        Once the parent is no longer the latest version, vacuum may be deleting all that has no live run.
+        Once the parent is no longer the latest version, vacuum may be deleting any staging folder that has no live run.
         """
         marker = self.url(run + RUN_MARKER)
         try:
@@ -64,7 +64,7 @@ class StagingArea:
         return receipt
 
     def tidy(self, receipts: Sequence[Receipt]) -> None:
-        """Drop what served a run that has committed, other than its parts."""
+        """After a commit, delete the run's receipts and shuffle files. Its parts stay."""
         names = [name for receipt in receipts for name in (receipt.name, *(spill for spill, _ in receipt.spills))]
         self._delete(map(self.url, names))
 
@@ -88,7 +88,7 @@ class StagingArea:
         names = {name for name in self.sizes() if name.endswith(".receipt")} - {receipt.name for receipt in kept}
         outdated = [receipt for receipt in self._read_all(sorted(names)) if receipt.first_input in first_inputs]
         self._delete(self.url(receipt.name) for receipt in outdated)
-        # No run can come by these parts any more. One that did so before is still running, or has committed.
+        # Without receipts, no new run can reuse these parts. A run that already has is still running, or has committed.
         if outdated and not self._has_other_runs(run) and self._is_latest(parent):
             self.discard(outdated)
 

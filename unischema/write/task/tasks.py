@@ -91,7 +91,7 @@ class WriteTask:
         names = {str(reject["source"]) for reject in rejects} if hidden else set()
         purged = {name for name in names if hashed_name(file_of(name)) in hidden and not encoder.rows_by_source[name]}
         for each in task_input.inputs if hidden else ():
-            # The name may lack its extension, and then a dot in it starts none.
+            # The name may lack its extension. Try it with a dummy one too, so that a dot in the stem isn't cut off.
             if (name := each.problem and each.problem.missing_file) and not hidden.isdisjoint(
                 hashed_ends(spelt)[-1] for spelt in (name, f"{name}.ext")
             ):
