@@ -12,12 +12,12 @@ TEXT
   exit
 fi
 
-extras=spark,s3,hdfs,layouts
+extras=spark,s3,hdfs,layouts,media
 java=${JAVA_HOME:+$JAVA_HOME/bin/}java
 if [[ " $* " =~ \ (--engine[\ =]local|--dry-run|--help)\  ]]; then
-  extras=s3,hdfs,layouts
+  extras=s3,hdfs,layouts,media
 elif [[ " $* " =~ (--remote|spark\.remote)[\ =] || -n "${SPARK_REMOTE:-}" ]]; then
-  extras=connect,s3,hdfs
+  extras=connect,s3,hdfs,media
 elif ! command -v "$java" >/dev/null; then
   fail "Spark needs Java, and there is no $java. Either install Java 17 or newer, or add --engine local to run the same job without Spark."
 fi

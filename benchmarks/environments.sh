@@ -1,4 +1,4 @@
-# Sourced by the scripts beside it: makes the environments that all of them need.
+# Sourced by the scripts beside it: makes the environments that they need.
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 environments=${XDG_CACHE_HOME:-$HOME/.cache}/unischema/benchmarks/environments
@@ -8,7 +8,7 @@ environment() {
     local folder=$environments/$1 requirements=$checkout/benchmarks/requirements/$1.txt wanted
     shift
     wanted=$(cat "$requirements" && echo "$@" && sed "/^\[tool/,\$d" "$checkout/pyproject.toml")
-    [[ $folder == */main ]] && wanted+=$(cat "$checkout"/unischema/native/*.[ch] | cksum)
+    [[ $folder == */main || $folder == */survey ]] && wanted+=$(cat "$checkout"/unischema/native/*.[ch] | cksum)
     [[ -f $folder/installed && $(<"$folder/installed") == "$wanted" ]] && return
     echo "Setting up $folder" >&2
     if command -v uv >/dev/null; then
@@ -21,9 +21,9 @@ environment() {
     echo "$wanted" >"$folder/installed"
 }
 
-environment main --editable "$checkout[spark,s3]"
-environment peers --editable "$checkout[s3]"
-
 suite() {
+    environment main --editable "$checkout[spark,s3]"
+    environment peers --editable "$checkout[s3]"
+    environment ffcv
     PYTHONPATH=$checkout exec "$environments/main/bin/python" -m benchmarks.suite "$@"
 }

@@ -19,6 +19,7 @@ from unischema.native.loading import shortfall
 _PACKAGES = {
     "main": ("unischema", "pyarrow", "pyspark", "tensorflow", "tensorflow-cpu"),
     "petastorm": ("petastorm",),
+    "ffcv": ("ffcv",),
     "peers": (
         "webdataset",
         "litdata",

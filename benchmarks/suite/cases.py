@@ -64,7 +64,7 @@ def tensorflow_pair(data: str, **options: Any) -> list[Entry]:
 
 def crop_field(crop: str, data: str = "ordinary") -> list[Entry]:
     options = {"crop": crop}
-    peers = {"DALI": "dali", "torchvision": "torchvision", "Grain with OpenCV": "grain", "SPDL": "spdl"}
+    peers = {"DALI": "dali", "torchvision": "torchvision", "Grain with OpenCV": "grain", "SPDL": "spdl", "FFCV": "ffcv"}
     return [
         ours("to_numpy", data, options=options),
         ours("to_tensorflow", data, "unischema, to tf.data", options=options),

@@ -26,7 +26,7 @@ from unischema.native.loading import OFF_SWITCH
 CHECKOUT = Path(__file__).resolve().parents[2]
 HOME = CACHE / "benchmarks"
 
-_ENVIRONMENTS = {"ours": "main", "decoding": "main", "tfrecord": "main", "petastorm": "petastorm"}
+_ENVIRONMENTS = {"ours": "main", "decoding": "main", "tfrecord": "main", "petastorm": "petastorm", "ffcv": "ffcv"}
 _TIME_LIMIT = 1800
 # Nothing here may look beyond this machine: no credential search, version check or status report.
 _OFFLINE = {

@@ -1,7 +1,7 @@
 """Times ordinary work beside a plain peer, and lists it with the worst gap first.
 
 Each time is that of the whole call, with default settings, and the best of a few runs. A group runs in a process of
-its own. The inputs are made on first use, and take about 6 GB in the benchmarks' cache.
+its own. The inputs are made on first use, and take about 15 GB in the benchmarks' cache.
 """
 
 import argparse
@@ -21,13 +21,13 @@ from pathlib import Path
 
 from benchmarks.survey.case import CACHE, Case, Contender
 
-GROUPS = ("writing", "spark", "numpy", "torch", "tensorflow")
+GROUPS = ("writing", "spark", "numpy", "torch", "tensorflow", "media", "columns")
 SIZES = {"small": 20, "large": 1}
 """How many times fewer rows a size has."""
 
 
 def cases_of(group: str) -> Iterable[Case]:
-    if group in ("writing", "spark"):
+    if group in ("writing", "spark", "media", "columns"):
         return importlib.import_module(f"benchmarks.survey.{group}").cases()
     from benchmarks.survey import reading
 

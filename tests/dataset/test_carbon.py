@@ -210,6 +210,13 @@ def test_fetching_needs_maven_and_a_folder_of_its_own(unread, tmp_path, monkeypa
     assert "needs Maven" in capsys.readouterr().err
 
 
+def test_a_transactional_table_is_refused_on_a_web_server_too(tmp_path, web):
+    (segment := tmp_path / "Fact" / "Part0" / "Segment_0").mkdir(parents=True)
+    (segment / "part-0.carbondata").write_bytes(b"never read")
+    with pytest.raises(UsageError, match="deleted or replaced"):
+        read(f"{web.url}/Fact/Part0/Segment_0/part-0.carbondata")
+
+
 @pytest.mark.parametrize("sign", ["part-0.deletedelta", "Metadata/tablestatus"])
 def test_a_table_that_may_hold_deleted_rows_is_refused(unread, sign):
     (unread / sign).parent.mkdir(exist_ok=True)

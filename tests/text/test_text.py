@@ -215,3 +215,12 @@ def test_yaml_keeps_what_was_typed():
 def test_bad_yaml_says_why(text, message):
     with pytest.raises(DataError, match=f"job.yaml: .*{message}"):
         parse_yaml(text, "job.yaml")
+
+
+@pytest.mark.parametrize(
+    "start", [b"fLaC\x00\x00\x00\x22", b"OggS\x00\x02", b"ID3\x04\x00", b"RIFF\x24\x80\x00\x00WAVE"]
+)
+def test_a_sound_file_is_not_called_text_in_another_encoding(start):
+    with pytest.raises(DataError, match="file, not text") as caught:
+        decode(start + b"\x10\xff\xfe\x80" * 10)
+    assert "UTF-8" not in str(caught.value)

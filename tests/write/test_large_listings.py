@@ -5,6 +5,7 @@ import io
 import os
 import random
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -204,3 +205,26 @@ def test_a_temporary_file_of_another_run_is_never_unpickled(tmp_path):
     (stored,) = Scratch(Storage(), str(tmp_path)).write({0: [1, 2]}).values()
     with pytest.raises(UnischemaError, match="is damaged"):
         Scratch(Storage(), str(tmp_path)).read([stored])
+
+
+@pytest.mark.minio
+def test_requests_to_list_one_flat_prefix_overlap(tmp_path, minio, minio_proxy):
+    bucket, waiting, has_overlapped = minio.new_bucket(), [], threading.Event()
+    names = sorted(f"{random.Random(number).getrandbits(32):08x}.png" for number in range(100))
+    for number, name in enumerate(names):
+        save(tmp_path / "in" / name, number)
+    minio.upload(tmp_path / "in", f"{bucket}/flat")
+
+    def delay_listing(_, path):
+        if "start-after=flat" in path:
+            waiting.append(path)
+            has_overlapped.set() if len(waiting) > 1 else has_overlapped.wait(1)
+            waiting.remove(path)
+
+    minio_proxy.lose_reply = delay_listing
+    fields = {"image": FIELDS["image"], "path": "str"}
+    with in_sections():
+        options = {"engine": "local", "workers": 2, "storage_options": minio_proxy.options}
+        materialize(ImagesSource(f"{bucket}/flat"), {"fields": fields}, tmp_path / "dataset", **options)
+    assert has_overlapped.is_set()
+    assert [row.path for row in open_dataset(tmp_path / "dataset")] == names

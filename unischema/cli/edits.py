@@ -199,9 +199,8 @@ def _describe(result: Edited) -> str:
     if result.status != "unchanged":
         counts = "".join(f"{n:,} {name}, " for name in ("updated", "removed") if (n := getattr(result, name)))
         parts = f"{result.parts_rewritten:,} part{'s' * (result.parts_rewritten != 1)}"
-        lines[0] += (
-            f" ({counts}{parts} {'to rewrite' if is_trial else 'rewritten'}, {human_bytes(result.bytes_written)})"
-        )
+        size = human_bytes(result.bytes_written)
+        lines[0] += f" ({counts}{f'up to {size} to write' if is_trial else f'{size} written'} for {parts})"
     if result.ended_versions:
         lines.append(f"{'Would end' if is_trial else 'Ended'} versions: {', '.join(map(str, result.ended_versions))}")
     if result.dropped_tags:

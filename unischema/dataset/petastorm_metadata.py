@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from unischema.schema import Unischema, UnischemaField, dtypes
 from unischema.schema.codecs.image import CompressedImageCodec
 from unischema.schema.codecs.lists import ListCodec
+from unischema.schema.codecs.media import MediaCodec
 from unischema.schema.codecs.ndarray import CompressedNdarrayCodec, NdarrayCodec
 from unischema.schema.codecs.scalar import ScalarCodec
 
@@ -105,6 +106,8 @@ def _obstacle(field: UnischemaField) -> str | None:
             return "Petastorm fails on a null timestamp"
         if (field.type_name, column) == ("str", "binary"):
             return "Petastorm reads only ASCII text from a binary column"
+    elif isinstance(codec, MediaCodec):
+        return "Petastorm has no codec for sound or video. This matters only if you read the dataset with Petastorm"
     elif not isinstance(codec, NdarrayCodec | CompressedNdarrayCodec):
         return "Petastorm refuses to load a custom codec"
     return None

@@ -82,6 +82,7 @@ def propose_fields(sampled: Sampled, proposal: Proposal) -> dict[str, Field]:
             field.declared["dtype"], field.note = "int64", "class ids; the dataset keeps their names"
         if name == "image" and (kind := field.declared.get("codec")) in ("audio", "video") and kind not in origins:
             name = kind
+            proposal.notes.append(f"This source type reads {kind} files too. It calls each file's content `image`.")
         if entries != [name]:
             field.rule["from"] = entries if len(entries) > 1 else entries[0]
         is_open = (

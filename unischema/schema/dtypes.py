@@ -45,7 +45,7 @@ def element_type(given: Any) -> type:
         return np.datetime64
     try:
         dtype = None if given is None else np.dtype(given)
-    except TypeError:
+    except (TypeError, ValueError):
         dtype = None
     if dtype is not None and dtype.kind in "USM":
         by_kind: dict[str, type] = {"U": np.str_, "S": np.bytes_, "M": np.datetime64}

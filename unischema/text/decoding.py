@@ -22,6 +22,11 @@ _NOT_TEXT = {
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
     b"\x93NUMPY": "a NumPy array",
+    b"fLaC": "a FLAC sound file",
+    b"OggS": "an Ogg sound file",
+    b"ID3": "an MP3 sound file",
+    b"RIFF": "a WAV, AVI or WebP file",
+    b"\x1a\x45\xdf\xa3": "a WebM or MKV video",
 }
 
 

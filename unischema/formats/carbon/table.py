@@ -91,14 +91,13 @@ class CarbonFiles(Table):
 def _refuse_superseded_rows(storage: Storage, files: Sequence[FileInfo]) -> None:
     """Refuse tables that may hold stale rows: Carbon's deletes, updates and compactions leave the old rows in place."""
     for folder in dict.fromkeys(urls.parent(file.url) for file in files):
-        if urls.is_http(folder):  # a web server lists no folders
-            continue
+        is_listable = not urls.is_http(folder)
         root = folder
         while "=" in urls.basename(root):
             root = urls.parent(root)
-        if _SEGMENT.search(folder) or storage.exists(urls.join(root, "Metadata", "tablestatus")):
+        if _SEGMENT.search(folder) or (is_listable and storage.exists(urls.join(root, "Metadata", "tablestatus"))):
             reason = "belongs to a transactional CarbonData table"
-        elif any(entry.url.endswith(".deletedelta") for entry in storage.children(folder)):
+        elif is_listable and any(entry.url.endswith(".deletedelta") for entry in storage.children(folder)):
             reason = "has .deletedelta files"
         else:
             continue
