@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.datasets import RowsSource
-from unischema import Clip, compact, maintain, make_reader, materialize, open_dataset
+from unischema import Clip, maintain, make_reader, materialize, open_dataset
+from unischema.cli.main import main
 
 FORMAT_3 = Path(__file__).parent / "frozen" / "format-3"
 LOCAL = {"engine": "local", "workers": 1}
@@ -59,7 +60,7 @@ def test_it_opens_whole():
 def test_it_takes_an_append_with_nothing_doubled(tmp_path):
     url = shutil.copytree(FORMAT_3, tmp_path / "copy")
     assert append(url, range(4)).datasets[0].written == 4
-    compact(url, **LOCAL)
+    assert main(["compact", str(url), "--engine", "local", "--workers", "1"]) == 0
     rows = values(url)
     assert rows[:11] == values(FORMAT_3)
     assert [(key, split in ("train", "val")) for key, *_, split in rows[11:]] == [

@@ -190,7 +190,7 @@ class DatasetFolder:
                 fault = fault or error
         raise fault or CorruptDatasetError(
             "this part is missing. If it belongs to an old version, vacuum has removed it: read the latest. "
-            "Otherwise restore it, or overwrite the dataset.",
+            "Otherwise restore it from a copy, or overwrite the dataset.",
             source=urls.redact(live),
         )
 

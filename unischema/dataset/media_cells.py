@@ -64,7 +64,7 @@ class _Blocks:
             content = self._table.read_bytes(self._file, self._offset + start, self._offset + end)
             if xxhash.xxh3_64_intdigest(content) != self._checksums[number]:
                 raise CorruptDatasetError(
-                    "its bytes don't match their checksum. Restore the file, or write the dataset again."
+                    "its bytes don't match their checksum. Restore it from a copy, or write the dataset again."
                 )
             if len(self._kept) >= _BLOCKS_KEPT:
                 del self._kept[next(iter(self._kept))]

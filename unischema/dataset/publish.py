@@ -101,7 +101,8 @@ def _move_in(folder: DatasetFolder, part: Part) -> None:
     if not _is_whole(part, size := _size(folder, live)):
         state = "is missing" if size is None else f"has {size:,} bytes instead of {part.size:,}"
         raise CorruptDatasetError(
-            f"this part of the latest version {state}. Restore it, or overwrite the dataset.", source=urls.redact(live)
+            f"this part of the latest version {state}. Restore it from a copy, or overwrite the dataset.",
+            source=urls.redact(live),
         )
 
 

@@ -79,7 +79,9 @@ def checked_cell(stored: memoryview, place: Sequence[int]) -> memoryview:
             return stored
     except OSError:
         pass
-    raise CorruptDatasetError("its bytes don't match their checksum. Restore the file, or write the dataset again.")
+    raise CorruptDatasetError(
+        "its bytes don't match their checksum. Restore it from a copy, or write the dataset again."
+    )
 
 
 class RowIndexBuilder:

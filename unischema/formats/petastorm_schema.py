@@ -136,7 +136,7 @@ def schema_from_metadata(content: bytes) -> Unischema | None:
         ) from None
     except _DAMAGE as error:
         raise DataError(
-            f"its schema can't be read ({str(error).rstrip('.')}). Restore the file, or pass schema= to the reader."
+            f"its schema can't be read ({str(error).rstrip('.')}). Use a backup, or pass schema= to the reader."
         ) from None
 
 

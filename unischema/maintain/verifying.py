@@ -198,7 +198,7 @@ def _sound_manifests(
             if manifest.dataset_id == dataset_id:
                 yield manifest
             else:
-                wrong = f"it is version {manifest.version} of dataset {manifest.dataset_id}. Restore it."
+                wrong = f"it is version {manifest.version} of dataset {manifest.dataset_id}. Restore it from a copy."
                 problems.append(Problem("manifest", path, wrong))
 
 

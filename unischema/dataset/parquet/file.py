@@ -52,7 +52,7 @@ class Footer:
             raise CorruptDatasetError("the file is cut short. Restore it from a copy.", field=name)
         if index.checksums and checksum(chunk) != index.checksums[group]:
             raise CorruptDatasetError(
-                "its bytes don't match their checksum. Restore the file, or write the dataset again.",
+                "its bytes don't match their checksum. Restore it from a copy, or write the dataset again.",
                 field=name,
             )
 

@@ -121,7 +121,7 @@ def _failure(java_error: str) -> Exception:
     if any(kind in java_error for kind in ("ClassNotFound", "NoClassDef", "NoSuchMethod", "UnsatisfiedLink")):
         return sdk.incomplete_sdk(java_error)
     return DataError(
-        f"the CarbonData SDK can't read it ({java_error[:300]}). If it is damaged or cut short, restore it."
+        f"the CarbonData SDK can't read it ({java_error[:300]}). If it is damaged or cut short, restore it from a copy."
     )
 
 
