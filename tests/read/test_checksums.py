@@ -106,8 +106,8 @@ def adapted(factory, url, **options):
 
 
 def update(url):
-    (changes := url.parent / "changes.csv").write_text("id,note\n3,seen\n")
-    command("update", url, "--key", "id", "--from", changes, "--add", "note:str", *CLI)
+    (changes := url.parent / "changes.csv").write_text("__row__,id\n3,33\n")
+    command("update", url, "--key", "__row__", "--version", "2", "--from", changes, *CLI)
 
 
 def restore(url):
@@ -162,6 +162,7 @@ WAYS = {
     "restore": restore,
 }
 NOT_READ = {("preview", "vector"), ("preview", "footer"), ("diff", "image"), ("update", "image"), ("update", "vector")}
+NOT_READ |= {("add-column", "image"), ("add-column", "footer")}
 """What a way doesn't fetch from the part, as it has no need of it or takes it from the row index."""
 
 

@@ -63,8 +63,8 @@ def test_tars(init, rows):
     ]
     init({"0.tar": tar_bytes(first), "1.tgz": gzip.compress(tar_bytes(second)), "0.csv": "a,b\n1,2\n"})
     assert rows() == [
-        {"key": "a", "image": 10, "label": 3, "txt": "1", "x_npy": [1, 1], "wav": None},
-        {"key": "007", "image": 20, "label": 4, "txt": None, "x_npy": [1], "wav": b"\xff"},
+        {"key": "a", "image": 10, "label": 3, "txt": "1", "x_npy": [1, 1], "audio": None},
+        {"key": "007", "image": 20, "label": 4, "txt": None, "x_npy": [1], "audio": b"\xff"},
     ]
 
 

@@ -76,10 +76,11 @@ def test_a_lone_task_shows_its_rows_and_the_time_left(tmp_path, small_pieces, mo
     line = re.compile(r"0 of 1 tasks done, [1-9][\d,]* rows, \d+%, about \d+ s left")
 
     def wait_for_a_line(entries):
-        time.sleep(0 if line.search(caplog.text) else 0.001)
+        if int(entries["id"]) % 100 == 0 and not line.search(caplog.text):
+            time.sleep(0.05)
         return entries
 
-    path = write_csv(tmp_path / "a.csv", [(number, "some text") for number in range(20_000)])
+    path = write_csv(tmp_path / "a.csv", [(number, "some text") for number in range(5000)])
     with caplog.at_level(logging.INFO, "unischema"):
         materialize(TableSource(path, transform=wait_for_a_line), SCHEMA, tmp_path / "d", **LOCAL)
     assert line.search(caplog.text)

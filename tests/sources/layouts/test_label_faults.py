@@ -280,6 +280,10 @@ def test_links_in_an_archive(convert, name, pack):
     assert "dog/c.jpg" in done.rejects and "link to no file" in done.rejects
 
 
+def samples(seed):
+    return (np.frombuffer(np.random.default_rng(seed).bytes(64), "<i2") / 32768).tolist()
+
+
 def sound(seed):
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
@@ -306,7 +310,8 @@ def sound(seed):
 )
 def test_a_table_that_names_sounds(convert, table, folder, text, target):
     done = convert({table: text, f"{folder}a.wav": sound(1), f"{folder}b.wav": sound(2)}, target)
-    assert [(row["audio"], row["sentence"]) for row in done.splits["out"]] == [(sound(1), "One"), (sound(2), "Two")]
+    rows = [(row["audio"].tolist(), row["sentence"]) for row in done.splits["out"]]
+    assert rows == [(samples(1), "One"), (samples(2), "Two")]
 
 
 def test_a_table_that_names_photos_and_their_masks(convert):
@@ -379,9 +384,9 @@ def test_a_table_with_several_rows_for_each_image_loses_none(convert):
 
 def test_a_table_of_sounds_without_a_header(convert):
     done = convert({"metadata.csv": "a|One, two\nb|Three, four", "wavs/a.wav": sound(1), "wavs/b.wav": sound(2)})
-    assert [(row["audio"], row["column_2"]) for row in done.splits["out"]] == [
-        (sound(1), "One, two"),
-        (sound(2), "Three, four"),
+    assert [(row["audio"].tolist(), row["column_2"]) for row in done.splits["out"]] == [
+        (samples(1), "One, two"),
+        (samples(2), "Three, four"),
     ]
 
 
