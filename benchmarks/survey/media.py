@@ -170,9 +170,7 @@ def cases() -> Iterator[Case]:
         ("8 frames at 224 from 10 s H.264 files", "mp4", 160, 1.5, {"clip": Clip(frames=8), "image_size": SIDE}),
     ):
         ours = _ours(functools.partial(clips, kind), **options)
-        yield Case(
-            name, rows, ours, "WebDataset", functools.partial(_webdataset, kind), target
-        )
+        yield Case(name, rows, ours, "WebDataset", functools.partial(_webdataset, kind), target)
         yield Case(name, rows, ours, "Hugging Face datasets", functools.partial(_hugging_face, kind), target)
         yield Case(name, rows, ours, "a loop that seeks, on all cores", functools.partial(_by_hand, kind), 0.9)
     crop = RandomResizedCrop(SIDE, flip=True)
