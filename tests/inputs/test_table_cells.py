@@ -11,7 +11,7 @@ import pytest
 from tests.support.proposing import column, init_and_run
 from tests.support.sources import convert, schema_of, write_files
 from unischema.errors import DataError, UsageError
-from unischema.maintain.edits.table_files import read_rows
+from unischema.maintain.edits.table_files import read_parquet, read_rows
 from unischema.sources import TableSource
 from unischema.storage import Storage
 
@@ -173,6 +173,6 @@ def test_rows_of_any_table_file(tmp_path):
     rows = [{"key": "a", "n": 1}, {"key": "b", "n": 2}]
     write_files(tmp_path, {"t.csv": "Fixes, v2\nKEY;n\na;1\nb;2\n", "t.jsonl": "\n".join(map(json.dumps, rows))})
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
-    for name in ("t.jsonl", "t.parquet"):
-        assert [row for _, row in read_rows(str(tmp_path / name), Storage())] == rows
+    assert [row for _, row in read_rows(str(tmp_path / "t.jsonl"), Storage())] == rows
+    assert read_parquet(str(tmp_path / "t.parquet"), Storage()).to_pylist() == rows
     assert list(read_rows(str(tmp_path / "t.csv"), Storage(), ["key"]))[1] == ("line 4", {"key": "b", "n": "2"})

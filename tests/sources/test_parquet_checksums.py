@@ -7,7 +7,7 @@ import pytest
 from tests.support.sources import convert, schema_of
 from unischema.dataset.parquet.file import VERIFY_PAGES
 from unischema.errors import DataError
-from unischema.maintain.edits.table_files import read_rows
+from unischema.maintain.edits.table_files import read_parquet
 from unischema.sources import HuggingFaceSource
 from unischema.storage import Storage
 
@@ -29,4 +29,4 @@ def test_a_hugging_face_shard_with_a_damaged_page_fails_the_job(tmp_path, damage
 
 def test_a_table_beside_a_dataset_with_a_damaged_page_is_refused(damaged):
     with pytest.raises(DataError, match="checksum"):
-        list(read_rows(str(damaged), Storage()))
+        read_parquet(str(damaged), Storage())

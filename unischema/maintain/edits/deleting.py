@@ -92,7 +92,7 @@ def delete(
                 listed = KeyedRows.read_keys(keys, editor.folder.storage, key, table_options or {})
             elif not hasattr(keys, "columns") or (frame := KeyedRows.of_frame(keys, {})) is None:
                 rows = [{key: value} for value in keys]
-                listed = KeyedRows("keys", [f"item {number}" for number in range(len(rows))], rows, {})
+                listed = KeyedRows.of_rows("keys", rows, {}, "item {}".format)
             else:
                 listed = frame
             target = Numbered(NumberedRows(editor.folder, listed, version)) if key == ROW else Keys(key, listed)

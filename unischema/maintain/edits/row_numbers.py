@@ -25,7 +25,7 @@ class NumberedRows:
                 "numbers were read from, such as `reader.version`."
             )
         self._folder, self._version = folder, folder.resolve(version)
-        self.column = next((name for name in (ROW, _READERS_NAME) if listed.rows and name in listed.rows[0]), "")
+        self.column = next((name for name in (ROW, _READERS_NAME) if listed.batches and name in listed.columns), "")
         if not self.column:
             raise DataError(f"it has no column {ROW} or {_READERS_NAME}. Add one.", source=listed.name)
         self.keys = listed.keys(UnischemaField(ROW, "int64"), self.column, None)

@@ -17,21 +17,32 @@ from unischema.text import read_json_lines, read_table
 _JSON_LINES = re.compile(r"\.(jsonl|ndjson|json)(\.\w+)?$", re.IGNORECASE)
 
 
+def read_parquet(url: str, storage: Storage) -> pa.Table | None:
+    """The file's table, or None if the file isn't Parquet."""
+    with open_plain(storage, url) as stream:
+        if stream.read(4) != b"PAR1":
+            return None
+    with open_plain(storage, url) as stream:
+        try:
+            return pq.ParquetFile(stream, **VERIFY_PAGES).read()
+        except (pa.ArrowException, OSError) as error:
+            reason = f"it can't be read as Parquet ({str(error).strip()!r}). Write it again."
+            raise DataError(reason, source=urls.redact(url)) from None
+
+
 def read_rows(
     url: str, storage: Storage, expect: Sequence[str] = (), **table_options: Any
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row's place, such as "line 3", and its cells by column.
+    """For each row of a text file: its place, such as "line 3", and its cells by column.
 
-    The cells of CSV and TSV are text, which `mapping` casts for a field; those of the others are values.
+    The cells of CSV and TSV are text, which `mapping` casts for a field; those of JSON Lines are values.
     `expect` names columns that a header must have, which then go by that spelling. `table_options` go to `read_table`.
     """
     name = urls.redact(url)
     with open_plain(storage, url) as stream:
         head = stream.read(64)
     with open_plain(storage, url) as stream:
-        if head.startswith(b"PAR1"):
-            yield from _parquet_rows(stream, name)
-        elif _JSON_LINES.search(name) or head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b'{"'):
+        if _JSON_LINES.search(name) or head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b'{"'):
             for line, value in read_json_lines(stream, name, encoding=table_options.get("encoding")):
                 if not isinstance(value, dict):
                     raise DataError(f'line {line} is no object. Write each row as {{"key": "a", ...}}.', source=name)
@@ -42,11 +53,3 @@ def read_rows(
             header = [respelt.get(place, column) for place, column in enumerate(table.header)]
             for line, cells in table:
                 yield f"line {line}", dict(zip(header, marked_cells(cells, table.delimiter), strict=True))
-
-
-def _parquet_rows(stream: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    try:
-        rows = (row for batch in pq.ParquetFile(stream, **VERIFY_PAGES).iter_batches(4096) for row in batch.to_pylist())
-        yield from ((f"row {number}", row) for number, row in enumerate(rows))
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"it can't be read as Parquet ({str(error).strip()!r}). Write it again.", source=name) from None

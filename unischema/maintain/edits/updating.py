@@ -147,7 +147,7 @@ class _Updating:
         cells = {content for content in content_in(Marks.of(self.editor.folder, base)) if not content.fields}
         if lines := ContentFinder(cells, schema).in_columns(values):
             raise DataError(
-                f"{self.file.places[min(lines)]} holds content that was purged from the dataset. Remove that row.",
+                f"{self.file.place(min(lines))} holds content that was purged from the dataset. Remove that row.",
                 source=self.file.name,
             )
 
@@ -156,7 +156,7 @@ class _Updating:
         lines: dict[str, int] = {}
         for line, key in enumerate(keys):
             if lines.setdefault(key, line) != line:
-                raise self._bad_key(line, key, f"repeats that of {self.file.places[lines[key]]}. Keep one of them")
+                raise self._bad_key(line, key, f"repeats that of {self.file.place(lines[key])}. Keep one of them")
         times = Counter(key for each in found.values() for key in each.keys)
         if unknown := [key for key in keys if key not in times]:
             more = f", nor are {len(unknown) - 1:,} more" * (len(unknown) > 1)
@@ -167,7 +167,7 @@ class _Updating:
         return lines
 
     def _bad_key(self, line: int, key: str, problem: str) -> DataError:
-        return DataError(f"{self.file.places[line]}: the key {key[:200]!r} {problem}.", source=self.file.name)
+        return DataError(f"{self.file.place(line)}: the key {key[:200]!r} {problem}.", source=self.file.name)
 
 
 @dataclass(frozen=True)
