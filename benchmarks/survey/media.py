@@ -51,7 +51,7 @@ def _mp4(seed: int) -> bytes:
     picture = np.asarray(Image.fromarray(coarse).resize((1280, 360), Image.Resampling.BICUBIC))
     with av.open(file := io.BytesIO(), "w", "mp4") as container:
         stream = container.add_stream("libx264", FPS, options={"g": str(2 * FPS), "preset": "veryfast"})
-        stream.width, stream.height = 640, 360
+        stream.codec_context.width, stream.codec_context.height = 640, 360
         for left in range(0, 2 * FPS * VIDEO_SECONDS, 2):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture[:, left : left + 640].copy(), "rgb24")))
         container.mux(stream.encode(None))
@@ -90,7 +90,7 @@ def _video_clip(file: Any) -> np.ndarray:
     """Seeks to the keyframe before the clip."""
     with av.open(file) as container:
         stream = container.streams.video[0]
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         start = int(random.randrange(stream.frames - CLIP_FRAMES) / FPS / stream.time_base)
         container.seek(start, stream=stream)
         frames = itertools.islice((each for each in container.decode(stream) if each.pts >= start), CLIP_FRAMES)

@@ -109,7 +109,7 @@ def video(container, codec):
     def write(path):
         with av.open(str(path), "w", container) as output:
             stream = output.add_stream(codec, Fraction(25), options={"g": "12", "bf": "2"})
-            stream.width, stream.height = 32, 16
+            stream.codec_context.width, stream.codec_context.height = 32, 16
             for step in range(70):
                 pixels = np.roll(PIXELS[0, :16, :32], step, 1) // 2 + step
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))

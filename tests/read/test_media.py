@@ -245,3 +245,10 @@ def test_several_views_are_each_what_one_view_would_be(tmp_path):
     np.testing.assert_array_equal(views.image_2, next(make_reader(url, image_size=8, seed=1)).image)
     assert len({each.tobytes() for each in (*views.image_0, *views.image_1)}) == 8
     assert open_dataset(url, image_size=[crop, Resize(8)]).take([0], ["image_1"]).image_1.shape == (1, 8, 8, 3)
+
+
+def test_a_video_whose_tags_are_not_utf_8_is_read(tmp_path):
+    content = video_file(EVEN).replace(b"VideoHandler", "Vidéo à Noël".encode("cp1252"))
+    assert b"No\xebl" in content
+    frames = open_dataset(write(tmp_path, "video", [content]))[0].video
+    np.testing.assert_array_equal(frames, all_frames(video_file(EVEN)))

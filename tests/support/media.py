@@ -45,7 +45,7 @@ def video_file(times_ms, extension="mp4", size=(32, 48), rotation=0):
     file, (name, codec) = io.BytesIO(), _CONTAINERS[extension]
     with av.open(file, "w", name) as container:
         stream = container.add_stream(codec, 25, options={"g": "8"})
-        stream.height, stream.width = size
+        stream.codec_context.height, stream.codec_context.width = size
         stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)

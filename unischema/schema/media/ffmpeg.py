@@ -24,7 +24,7 @@ def open_container(source: MediaFile, **options: Any) -> Any:
     av = require("av", "media", "Reading with FFmpeg")
     # No protocol is allowed, so a playlist can't make FFmpeg open other files or URLs.
     settings = {"protocol_whitelist": "none"}
-    return av.open(source.stream(), "r", container_options=settings, metadata_errors="replace", **options)
+    return av.open(source.stream(), "r", container_options=settings, **options)
 
 
 def packets(container: Any, index: int) -> Iterator[Any]:
