@@ -111,6 +111,15 @@ def test_a_finished_run_of_several_epochs_stays_finished(url, adapter):
 
 
 @pytest.mark.torch
+def test_a_loaders_finished_run_of_several_epochs_stays_finished(url):
+    with unischema.make_data_loader(opened(url, "one", num_epochs=2)) as loader:
+        assert len(list(loader)) == 6
+        state = loader.state_dict()
+    with unischema.make_data_loader(opened(url, "one", state, num_epochs=2)) as loader:
+        assert list(loader) == []
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize("kind", ["one", "mix"])
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_a_loaders_state_from_after_its_loop_resumes_with_the_next_epoch(url, adapter, kind):

@@ -73,7 +73,12 @@ class Cursor:
 
     def finish(self, reading: Pass) -> None:
         if self.follows(reading):
-            self.seek(self._timeline.end_of_pass(reading.start), loop_ended=True)
+            self._end_loop(reading.start)
+
+    def _end_loop(self, within: StreamPosition) -> None:
+        self.seek(self._timeline.end_of_pass(within), loop_ended=True)
+        # With several epochs, one loop is the whole training run, so a state saved at its end must not start again.
+        self.loop_ended = self._timeline.num_epochs == 1
 
     def open_pass(self, start: StreamPosition, chunking: Chunking) -> Pass:
         with self._lock.get():
@@ -107,10 +112,7 @@ class Cursor:
             try:
                 chunk = next(self._own_pass, None)
                 if chunk is None:
-                    self.seek(self._timeline.end_of_pass(self._chunk_start), loop_ended=True)
-                    # With several epochs, one loop is the whole training run, so a state saved at its end must not
-                    # start again.
-                    self.loop_ended = self._timeline.num_epochs == 1
+                    self._end_loop(self._chunk_start)
                     return False
                 items = self._layout.split(chunk, self._batch_size)
             except BaseException:  # rewind, so that the next call reads the same rows
