@@ -128,6 +128,18 @@ def test_a_transform_may_change_dtypes_and_shapes_undeclared(lib, rows_url):
     assert (rows[3].image.dtype, rows[3].image.tolist()) == (np.float32, [[[3, 3], [3, 3]]])
 
 
+def test_a_transform_that_declares_every_field_sees_each_row_once(rows_url):
+    seen = []
+
+    def halve(row):
+        seen.append(row["id"])
+        return {"id": row["id"] / 2}
+
+    spec = ours.TransformSpec(halve, [("id", np.float64, (), False)], selected_fields=["id"])
+    rows = items(ours.make_reader(rows_url, transform_spec=spec, **IN_ORDER))
+    assert ([row.id for row in rows], sorted(seen)) == ([n / 2 for n in range(8)], list(range(8)))
+
+
 def test_a_transform_sees_only_the_selected_rows(lib, rows_url):
     seen = []
     spec = lib.TransformSpec(lambda row: seen.append(row["id"]) or {"id": row["id"] + 0.5})

@@ -111,8 +111,8 @@ def fitted(
     if by_row:
         spec = _changed(spec, func=_given_numpy_text(spec.func, rows.schema))
     transform = TransformStep(spec, rows.schema)
-    results = _trial(transform, rows, tried, batch_size)
     declared, fields = {field.name for field in spec.edit_fields}, transform.schema.fields
+    results = [] if declared.issuperset(fields) else _trial(transform, rows, tried, batch_size)
     known = declared | rows.schema.fields.keys()
     if not results or (spec.selected_fields is None and not known.issuperset(results[0])):
         return spec
