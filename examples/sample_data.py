@@ -84,6 +84,8 @@ def main() -> None:
     parser.add_argument("kind", choices=kinds, help="what to write")
     parser.add_argument("folder", type=Path, help="where to write it")
     arguments = parser.parse_args()
+    if any(arguments.folder.glob("*")):
+        parser.error(f"{arguments.folder} already holds files. Name another folder, or remove this one.")
     kinds[arguments.kind](arguments.folder, np.random.default_rng(0))
 
 

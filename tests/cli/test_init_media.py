@@ -99,3 +99,8 @@ def test_the_proposed_job_stores_sound_and_video_as_such(tmp_path, run, layout):
     stored = open_dataset(url, decode=False)
     assert {row[name]: row[other] for row in stored} == dict(zip(files, values, strict=True))
     assert len(stored) == 4
+
+
+def test_videos_that_are_all_cut_short_are_proposed_as_bytes_with_the_reason(tmp_path, run):
+    put(tmp_path, {f"jump/{n}.mp4": film[: len(film) // 2] for n, film in enumerate(FILMS)})
+    assert "not video, as no file that was tried can be decoded: it can't be read as video" in run("init", tmp_path)

@@ -161,7 +161,7 @@ def test_an_image_in_another_class_folder_has_changed(tmp_path):
     (images / "cat/a.png").rename(images / "cat/renamed.png")
     assert run(ImagesSource(images), PHOTOS, url).moved == 4
     (images / "dog/b.png").rename(images / "cat/b.png")
-    with pytest.raises(ConflictError, match=r"cat/b\.png changed"):
+    with pytest.raises(ConflictError, match=r"cat/b\.png changed .* as .*dog/b\.png"):
         run(ImagesSource(images), PHOTOS, url)
     run(ImagesSource(images, on_changed="skip", on_missing="delete"), PHOTOS, url)
     assert photos_in(url) == [("cat", 1), ("cat", 2), ("dog", 2), ("dog", 3)]

@@ -27,7 +27,7 @@ def allow_rejects(proposal: Proposal, sampled: Sampled, image: str | None) -> No
     listed, read = sampled.listed_problems, len(sampled.samples) + len(sampled.problems)
     proposal.samples = len(sampled.samples)
     proposal.rejects = [str(problem) for problem in (*listed, *sampled.problems, *failed)[:3]]
-    proposal.rejects += [f"{count} of the files for {name!r} are not images." for name, count in unfit.items()]
+    proposal.rejects += [f"{count} of the files for {name!r} don't fit its codec." for name, count in unfit.items()]
     unread = len(sampled.problems) / read
     if image and unread + (1 - unread) * len(failed) / tried > 0.5:
         proposal.rejects = []

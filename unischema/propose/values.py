@@ -12,8 +12,9 @@ import numpy as np
 
 from unischema.errors import DataError
 from unischema.propose.proposal import Field
+from unischema.schema.casts.results import call_each
 from unischema.schema.codecs.audio import AudioCodec
-from unischema.schema.codecs.media import Facts, MediaCodec
+from unischema.schema.codecs.media import Facts
 from unischema.schema.codecs.video import VideoCodec
 from unischema.schema.images.header import probe
 from unischema.schema.images.raster import Header
@@ -141,23 +142,19 @@ def media_field(extension: str, contents: Sequence[bytes]) -> Field | None:
     # Examining a file decodes all of it, so only some are examined. The rest only have to begin as they should.
     examined = [content for content in contents if extension_for(content[:64])]
     examined = examined[:: len(examined) // _EXAMINED[kind] + 1]
+    errors: list[DataError] = []
     for codec in (VideoCodec(), AudioCodec(16000))[kind == "audio" :]:  # an MP4 or WebM file may hold only sound
-        if facts := [each for content in examined if (each := _facts_of(codec, content))]:
+        results = call_each(codec.facts, examined)
+        if facts := [each for each in results if not isinstance(each, DataError)]:
             field = _for_sounds(facts) if codec.kind == "audio" else Field(dict(_VIDEO))
             field.unfit = found[None] + len(examined) - len(facts)
             return field
-    return None
+        errors += results
+    return Field({"dtype": "bytes"}, note=f"not {kind}, as no file that was tried can be decoded: {errors[0].reason}")
 
 
 def media_kind(extension: str) -> str | None:
     return "audio" if extension in SOUND_EXTENSIONS else "video" if extension in VIDEO_EXTENSIONS else None
-
-
-def _facts_of(codec: MediaCodec, content: bytes) -> Facts | None:
-    try:
-        return codec.facts(content)
-    except DataError:
-        return None
 
 
 def _for_sounds(facts: Sequence[Facts]) -> Field:

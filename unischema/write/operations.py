@@ -195,6 +195,10 @@ class AddColumn(Edit):
     name = "add-column"
 
 
+class Split(Edit):
+    name = "split"
+
+
 class DropColumn(Edit):
     name = "drop-column"
 

@@ -21,7 +21,7 @@ from unischema.options import check_count
 from unischema.schema import UnischemaField
 from unischema.storage import urls
 from unischema.threads import map_in_threads
-from unischema.write.operations import AddColumn
+from unischema.write.operations import Split
 from unischema.write.plan.fingerprint import digest
 
 
@@ -90,7 +90,7 @@ def split(
                 for part, each in zip(base.parts, own, strict=True)
             }
             mark = Mark("", ADDED_FIELD, subject=field, hashes=asked, rule=rule.to_text())
-            return PlannedEdit(AddColumn, edits, schema, marks=Marks([mark]), updated=base.rows)
+            return PlannedEdit(Split, edits, schema, marks=Marks([mark]), updated=base.rows)
 
         return editor.run(propose)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from unischema.dataset.ledger.records import SourceRecord
+from unischema.dataset.ledger.records import HIDDEN, SourceRecord
 from unischema.dataset.marks import DELETED_SOURCES, EDITED, Marks
 from unischema.dataset.metadata.provenance import UNKNOWN_SOURCE
 from unischema.errors import ConflictError, NotFoundError, UsageError
@@ -56,7 +56,9 @@ def intake_for(baseline: Baseline, inputs: Sequence[Input], last_commit: datetim
     """Compare the inputs with the ledger, and apply the source's `on_changed` and `on_missing`."""
     found = compare(baseline, inputs)
     names = [pair.input.id for pair in found.changed]
-    changed = found.changed if replaces(baseline, names, found.options.get(names[0], ()) if names else ()) else []
+    changed = found.changed
+    if changed and not replaces(baseline, names, found.options.get(names[0], ()), changed[0].record.id):
+        changed = []
     if baseline.source.on_missing is None and found.gone:
         _check_none_replaced(baseline, inputs, found)
     missing = _missing(baseline, inputs, found.gone) if baseline.source.on_missing == "delete" else set()
@@ -83,10 +85,10 @@ def intake_for(baseline: Baseline, inputs: Sequence[Input], last_commit: datetim
     return intake
 
 
-def replaces(baseline: Baseline, changed: Sequence[str], options: Sequence[str] = ()) -> bool:
+def replaces(baseline: Baseline, changed: Sequence[str], options: Sequence[str] = (), was: str = "") -> bool:
     """Whether the changed inputs' rows are to be replaced. Otherwise the inputs are skipped, or stop the job.
 
-    `options` are the job's options that differ for the first of those inputs.
+    `options` are the job's options that differ for the first of those inputs, and `was` is its name in the dataset.
     """
     if options and baseline.options.obstacle and baseline.source.on_changed != "skip":
         raise ConflictError(
@@ -99,6 +101,8 @@ def replaces(baseline: Baseline, changed: Sequence[str], options: Sequence[str] 
         return True
     more = f" (and {len(changed) - 1:,} more)" if len(changed) > 1 else ""
     what = f"{changed[0]}{more} changed since {baseline.folder} took it in"
+    if was and was != changed[0] and not was.startswith(HIDDEN):
+        what += f" as {was}"
     if options:
         what = f"The job has changed {' and '.join(options)} since {baseline.folder} took in {changed[0]}{more}"
         if "`transform`" in options:
