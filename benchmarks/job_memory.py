@@ -3,7 +3,7 @@
     python benchmarks/job_memory.py [--megabytes 4000] [--files 1000000] [--engine local] [--folder DIR]
 
 It needs Linux, and free disk of twice the tar's size. It exits with 1 if a task takes over
-500 MB, or the driver over 1 GB. Times include start-up.
+400 MB, or the driver over 1 GB. Times include start-up.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from PIL import Image
 
 from unischema.tar import TarWriter
 
-TASK_LIMIT_MB, DRIVER_LIMIT_MB = 500, 1000
+TASK_LIMIT_MB, DRIVER_LIMIT_MB = 400, 1000
 CLASSES = 1000
 FIELDS = {"image": {"dtype": "uint8", "shape": [None, None, 3], "codec": "jpeg"}, "label": "int64", "key": "str"}
 
