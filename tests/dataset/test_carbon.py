@@ -43,7 +43,7 @@ TYPES = {
     "numbers": ("array", [1, -2], None),
     "words": ("strings", ["a", "é"], ["c"]),
     "point": ("struct", (1.5, "y"), None),
-    "lookup": ("map", "a\x021", None),
+    "lookup": ("map", "a\x021\x01b\x022", None),
 }
 
 
@@ -142,11 +142,11 @@ class TestWithTheSdk:
         assert_digits(read(tmp_path, is_batch=True))
 
     def test_every_type_is_inferred(self, folders):
-        with pytest.warns(UserWarning, match="lookup"):
-            rows = [row._asdict() for row in read(folders / "types")]
+        rows = [row._asdict() for row in read(folders / "types")]
         expected = {name: values for name, (_, *values) in TYPES.items() if name not in ("point", "lookup")}
         expected["moment"] = [datetime.datetime(1960, 1, 2, 3, 4, 5, 678000), None]
         expected |= {"point_x": [1.5, None], "point_y": ["y", None]}
+        expected |= {"lookup_key": [["a", "b"], None], "lookup_value": [[1, 2], None]}
         found = {name: [np.asarray(row[name]).tolist() for row in rows] for name in rows[0]}
         assert found | {"b": [row["b"] for row in rows]} == expected
 

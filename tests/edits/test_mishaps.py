@@ -229,6 +229,8 @@ def test_edits_run_on_spark(notes, spark):
     assert materialize(source, SCHEMA, notes.url, mode="append", spark=spark).datasets[0].written == 0
     expected = [row | {"size": 17_000} for row in relabelled(notes.rows[:8])]
     assert rows_in(notes.url) == expected
+    assert "size" not in spark.read.parquet(str(notes.url)).columns  # it lies in column files
+    assert main(["compact", str(notes.url), "--engine", "local"]) == 0
     found = spark.read.parquet(str(notes.url)).orderBy("key").collect()
     assert [row.asDict() | {"blob": bytes(row.blob)} for row in found] == expected
 

@@ -216,6 +216,13 @@ public class CarbonBridge {
         for (Object element : (Object[]) value) {
           children.get(0).add(element);
         }
+      } else if (type.equals("MAP")) {
+        // The SDK gives a map as two arrays, although its type describes a list of pairs.
+        Object[] keys = (Object[]) ((Object[]) value)[0], items = (Object[]) ((Object[]) value)[1];
+        longs.writeLong(keys.length);
+        for (int i = 0; i < keys.length; i++) {
+          children.get(0).add(new Object[] {keys[i], items[i]});
+        }
       } else if (type.equals("FLOAT") || type.equals("DOUBLE")) {
         longs.writeDouble(((Number) value).doubleValue());
       } else if (type.equals("DECIMAL")) {

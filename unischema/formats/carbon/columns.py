@@ -57,6 +57,9 @@ def read_array(kind: pa.DataType, values: Iterator[bytearray]) -> pa.Array:
         return array(kind, children=[read_array(member.type, values) for member in kind])
     if pa.types.is_large_list(kind):
         return array(kind, _offsets(numbers), children=[read_array(kind.value_type, values)])
+    if pa.types.is_map(kind):
+        pairs = read_array(pa.struct([kind.key_field, kind.item_field]), values)
+        return array(kind, _offsets(numbers).astype(np.int32), children=[pairs])
     if pa.types.is_decimal(kind):
         return array(pa.large_string(), _offsets(numbers), content).cast(kind)
     if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
