@@ -4,7 +4,7 @@ set -euo pipefail
 
 source "$(dirname "${BASH_SOURCE[0]}")/environments.sh"
 
-environment survey --editable "$checkout[spark,s3,media]"
+environment survey --editable "$checkout[spark,s3,media,layouts]"
 environment daft
 cd "$checkout"
 export HF_HUB_OFFLINE=1 HF_HUB_DISABLE_TELEMETRY=1
