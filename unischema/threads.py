@@ -24,6 +24,8 @@ R = TypeVar("R")
 STORE_THREADS = 16
 """Small requests to a store mostly wait for its reply, so this many run at once whatever the number of cores."""
 _THIS_THREAD = threading.local()
+_FULL_COLLECTION_THRESHOLD = 300
+"""A full collection for about every two million objects that are kept."""
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int = STORE_THREADS) -> list[R]:
@@ -152,6 +154,23 @@ class _CollectorPause:
 
 
 collector_paused = _CollectorPause()
+
+
+@contextmanager
+def few_full_collections() -> Iterator[None]:
+    """Make the garbage collector's passes over all objects rare. Young objects are collected as often as before.
+
+    A job keeps several objects for each of its files, and walking them again and again took a third of its time.
+    """
+    first, second, third = gc.get_threshold()
+    if third >= _FULL_COLLECTION_THRESHOLD:  # by the user's choice, or for another job, which will set it back
+        yield
+        return
+    gc.set_threshold(first, second, _FULL_COLLECTION_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, second, third)
 
 
 def parse_python(text: str | bytes, mode: str = "exec") -> Any:

@@ -1,10 +1,12 @@
 import contextlib
+import gc
 import os
 import threading
 
 import numpy as np
 import pytest
 
+from unischema import materialize
 from unischema.engines.local import LocalEngine
 from unischema.engines.progress import log_lines
 from unischema.errors import DataError
@@ -33,3 +35,12 @@ def test_an_error_ends_an_earlier_task_that_would_never_finish(engine):
     with pytest.raises(DataError, match="bad"):
         engine.map(task, range(4), "failing")
     assert engine.map(abs, [-1, -2], "after") == [1, 2]
+
+
+def test_a_job_leaves_the_garbage_collector_as_it_found_it(tmp_path):
+    before, schema = gc.get_threshold(), {"fields": {"n": "int64"}}
+    materialize([{"n": 1}], schema, tmp_path / "good", engine="local")
+    assert gc.get_threshold() == before
+    with pytest.raises(DataError):
+        materialize([{"n": "one"}], schema, tmp_path / "bad", engine="local")
+    assert gc.get_threshold() == before

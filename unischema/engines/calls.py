@@ -9,6 +9,7 @@ from typing import Any
 import cloudpickle
 
 from unischema.errors import UnischemaError, UsageError
+from unischema.threads import few_full_collections
 
 
 def pack(value: Any) -> bytes:
@@ -30,7 +31,8 @@ def unpack(data: bytes) -> Any:
 def attempt(task: Callable[[], Any]) -> Any:
     """The task's result, or the error that stopped it."""
     try:
-        return task()
+        with few_full_collections():
+            return task()
     except UnischemaError as error:
         return error
     except Exception:

@@ -16,6 +16,7 @@ from unischema.errors import UsageError
 from unischema.options import check_choice, check_count
 from unischema.storage import Storage, urls
 from unischema.storage.backends import hadoop
+from unischema.threads import few_full_collections
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ def open_engine(
     """Yield the engine, and the storage to use with it. `places` are the job's URLs, with the output first."""
     check_outlasts_driver(places[0])
     if options.name == "local":
-        with contextlib.closing(LocalEngine(options.workers, options.progress, isolated=runs_user_code)) as local:
+        local = LocalEngine(options.workers, options.progress, isolated=runs_user_code)
+        with few_full_collections(), contextlib.closing(local):
             yield local, ArchiveStorage(Storage(storage_options))
         return
-    with contextlib.closing(SparkEngine(options.session, options.progress, places)) as spark:
+    with few_full_collections(), contextlib.closing(SparkEngine(options.session, options.progress, places)) as spark:
         schemes = set(map(urls.scheme, places))
         if "s3" in schemes:
             storage_options = hadoop.s3_options(spark.conf()) | dict(storage_options)
