@@ -70,7 +70,9 @@ def measure(command: list[str], files: int, folder: Path) -> str:
     rerun, rerun_peaks = run(command, job_for("train", "out"), folder, "unchanged")
     append, _ = run(command, job_for("more", "out"), folder, "committed")
     alone, _ = run(command, job_for("more", "empty"), folder, "committed")
-    memory = f"{peaks['driver']:.0f} | {peaks.get('task', 0):.0f} | {rerun_peaks['driver']:.0f}"
+    # A cluster's tasks aren't children of the command, so their memory isn't seen.
+    task = f"{peaks['task']:.0f}" if "local" in command else "not measured"
+    memory = f"{peaks['driver']:.0f} | {task} | {rerun_peaks['driver']:.0f}"
     return (
         f"| {files:,} | {writing:.1f} | {memory} | {rerun:.1f} ({rerun / find:.1f}x) "
         f"| {append:.1f} ({append / alone:.1f}x) |"
