@@ -31,7 +31,10 @@ def _materialize(work: Work, output: Path, *, warm_up: bool = False, **engine: A
         shape = raw.SHAPES.get(work.name, (None, None, 3))
         image = UnischemaField("image", np.uint8, shape, CompressedImageCodec(codec, 90))
         shards = raw.shards(work.inputs / "warm-up" if warm_up else work.inputs)
-        source = sources.TarSource(shards, fields={"idx": "__key__", "image": entry, "label": "cls"})
+        # The larger inputs repeat their shards on purpose. A baseline checkout may not have the option.
+        is_repeated = work.name in raw.COPIES and hasattr(sources.TarSource, "on_repeated")
+        repeats = {"on_repeated": "take"} if is_repeated else {}
+        source = sources.TarSource(shards, fields={"idx": "__key__", "image": entry, "label": "cls"}, **repeats)
         schema = Unischema("Photos", [number, image, label])
     unischema.materialize(source, schema, output, **engine)
 
