@@ -5,11 +5,13 @@ import os
 import resource
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.support.datasets import RowsSource, stored_columns, write_dataset
 from tests.support.launch import UNISCHEMA, launch
+from tests.support.shards import read_rows, rows_of, run_job, write_shards
 from unischema import Unischema, UnischemaField, make_reader, materialize, open_dataset
 from unischema.cli.main import main
 from unischema.dataset.checksums import checksum
@@ -17,6 +19,7 @@ from unischema.errors import CorruptDatasetError, DataError
 from unischema.maintain import history, tag, vacuum, verify
 from unischema.sources import DatasetSource
 from unischema.write import compact
+from unischema.write.stage import Staged
 from unischema.write.task.tasks import WriteTask
 
 NUMBERS = Unischema("Numbers", [UnischemaField("x", int)])
@@ -169,3 +172,26 @@ def test_an_absurd_count_is_refused_within_a_cap_on_memory_and_time(tmp_path):
     forge(write_dataset(tmp_path, NUMBERS, {"x": [1]}), lambda stored: stored["parts"][0].update(rows=[2**31 - 1]))
     with launch(UNISCHEMA, "bench", tmp_path, preexec_fn=cap) as process:
         assert process.wait(120) == CorruptDatasetError.exit_code
+
+
+@pytest.mark.parametrize("first", [[], [9]], ids=["new", "existing"])
+@pytest.mark.parametrize("shuffle_seed", [None, 1])
+def test_an_append_survives_the_commit_of_a_job_whose_tasks_it_reused(tmp_path, monkeypatch, first, shuffle_seed):
+    shards = write_shards(tmp_path, range(10))
+    url, finish_parts = str(tmp_path / "dataset"), Staged.finish_parts
+
+    def append(numbers):
+        return run_job(shards, numbers, url, "append", shuffle_seed=shuffle_seed).status
+
+    def after_the_other_job(staged, engine):
+        monkeypatch.undo()
+        assert append([0, 1, 2]) == "committed"
+        finish_parts(staged, engine)
+
+    if first:
+        append(first)
+    with mock.patch.object(Staged, "finish_parts", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        append([0, 1, 2])
+    monkeypatch.setattr(Staged, "finish_parts", after_the_other_job)
+    assert append([1, 2, 3]) == "committed"
+    assert read_rows(url) == rows_of([0, 1, 2, 3, *first])

@@ -18,7 +18,7 @@ from unischema.sources.inputs import JobState, TaskInput
 from unischema.sources.scratch import Workspace
 from unischema.storage import Storage, urls
 from unischema.write.findings import ignored_by, with_findings
-from unischema.write.finish import overtaken, purged_since
+from unischema.write.finish import overtaken, purged_since, versions_since
 from unischema.write.job import Job, RejectBudget, check_writable
 from unischema.write.plan.fingerprint import fingerprint, note_run
 from unischema.write.plan.output_folder import check_parent_folder
@@ -98,14 +98,17 @@ class JobRun:
                 plans = [plan_for(url) for url in pending]
             try:
                 pending = self._write_round(plans)
-            except (DataError, NotFoundError):
-                # A purge deletes staged files and old parts, so what failed may be no fault of this job.
+            except (DataError, NotFoundError) as error:
+                # What failed may be no fault of this job. A purge deletes staged files and old parts, and any job that
+                # commits deletes its receipts and shuffle files, which this job may have reused.
+                is_cause = versions_since if isinstance(error, NotFoundError) else purged_since
                 plans = [plan for plan in plans if self._results[plan.folder.url].status == "failed"]
-                purged = next((plan for plan in plans if purged_since(plan.folder, plan.parent)), None)
-                if purged is None or purged.parent is None:
+                stale = next((plan for plan in plans if is_cause(plan.folder, plan.parent)), None)
+                if stale is None:
                     raise
-                if not purged.operation.plans_again:
-                    raise overtaken(purged.folder, purged.parent.version + 1, purged.operation) from None
+                if not stale.operation.plans_again:
+                    version = stale.parent.version + 1 if stale.parent else 1
+                    raise overtaken(stale.folder, version, stale.operation) from None
                 pending = [plan.folder.url for plan in plans]
             if not pending:
                 return
