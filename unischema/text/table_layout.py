@@ -1,7 +1,6 @@
 """Telling a table's delimiter and header from its first lines."""
 
 import csv
-import functools
 import itertools
 import re
 from collections import Counter
@@ -17,7 +16,6 @@ _FILE_NAME = re.compile(r".*\S\.[a-z][a-z0-9]{1,3}\s*", re.IGNORECASE)
 _TITLE_ROWS = 8
 
 
-@functools.lru_cache(1024)
 def fold(column: str) -> str:
     """Normalise a column name for comparison, ignoring case and the choice of spaces, `_` or `-`."""
     return re.sub(r"[\s_-]+", "_", column.strip()).casefold()

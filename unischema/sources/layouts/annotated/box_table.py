@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,15 @@ from unischema.text.tables import fold
 
 _BETWEEN_NUMBERS = str.maketrans("[](),;", "      ")
 _SIZE_COLUMNS = (("height", "width"), ("image_height", "image_width"), ("img_height", "img_width"))
+
+
+class _ColumnRoles(NamedTuple):
+    """A table's columns by what they hold, spelt as in its header."""
+
+    box: list[str]
+    size: list[str]
+    """The image's height and width, if the table has them."""
+    others: list[str]
 
 
 @dataclass(frozen=True)
@@ -67,9 +76,10 @@ class BoxesSource(TabularSource, ImageLayout):
     def list_split(self, root: Root, name: str | None) -> Listing:
         if self.annotations is None:
             raise UsageError("A boxes source needs `annotations`, the path of its table. Add it.")
-        images, inputs = root.tree(self.images, "images"), Inputs(root, name)
+        images = root.tree(self.images, "images")
         table = LabelTable(root, root.file(self.annotations, "annotations").url, self, images.matcher)
-        box_columns = self._box_columns(table.columns)
+        roles = self._roles(table.columns)
+        inputs = Inputs(root, name, roles)
         by_name: defaultdict[str, list[LabelRow]] = defaultdict(list)
         for row in table:
             if inputs.takes(row.split, f"line {row.line}"):
@@ -80,31 +90,31 @@ class BoxesSource(TabularSource, ImageLayout):
                 by_image[image] += rows
         for image, rows in by_image.items():
             inputs.add([image], images.url, "\n".join(row.state for row in rows), columns=table.columns)
-            inputs.labels.update(row.label for row in rows if _box_cells(table.columns.row(row.state), box_columns))
+            inputs.labels.update(row.label for row in rows if _box_cells(table.columns.row(row.state), roles.box))
         return inputs.listing(table.name)
 
-    def _box_columns(self, columns: Columns) -> list[str]:
-        """As the table spells them."""
+    def _roles(self, columns: Columns) -> _ColumnRoles:
         spelt = {fold(name): name for name in columns.header}
         for name in map(str, self.box_columns):
             if fold(name) not in spelt:
                 raise DataError(f"it has no column {name!r}. {suggest(name, columns.header)}", source=columns.table)
-        return [spelt[fold(str(name))] for name in self.box_columns]
+        box = [spelt[fold(str(name))] for name in self.box_columns]
+        others = {fold(name): name for name in columns.header if name not in (*box, columns.file)}
+        sides = next((pair for pair in _SIZE_COLUMNS if others.keys() >= set(pair)), ())
+        size = [others.pop(side) for side in sides]
+        return _ColumnRoles(box, size, [name for name in others.values() if name != columns.label])
 
     def annotations_of(self, each: Input, contents: list[bytes], context: FileContext) -> dict[str, Any]:
-        columns = each.detail_as(Origin).columns
-        assert columns
-        rows, box_columns = list(map(columns.row, each.state.split("\n"))), self._box_columns(columns)
-        others = {fold(name): name for name in columns.header if name not in (*box_columns, columns.file)}
-        sides = next((pair for pair in _SIZE_COLUMNS if others.keys() >= set(pair)), ())
-        size = declared_size([rows[0].get(others.pop(side)) or None for side in sides] or [None])
-        objects = [row for row in rows if _box_cells(row, box_columns)]
-        cells = (_box_cells(row, box_columns).replace(self.decimal or ".", ".") for row in objects)
+        origin = each.detail_as(Origin)
+        columns, roles = origin.columns, origin.declared
+        assert columns and isinstance(roles, _ColumnRoles)
+        rows = list(map(columns.row, each.state.split("\n")))
+        size = declared_size([rows[0].get(side) or None for side in roles.size] or [None])
+        objects = [row for row in rows if _box_cells(row, roles.box)]
+        cells = (_box_cells(row, roles.box).replace(self.decimal or ".", ".") for row in objects)
         numbers = np.reshape([finite_numbers(_words(cell), 4, "a box") for cell in cells], (-1, 4))
         frame = self.frame("boxes", contents[0], size, self.check_sizes, bool(objects) and context.wants("boxes"))
-        entries: dict[str, Any] = {
-            name: [row.get(name) for row in objects] for name in others.values() if name != columns.label
-        }
+        entries: dict[str, Any] = {name: [row.get(name) for row in objects] for name in roles.others}
         if columns.label is not None:
             labels = (row.get(columns.label) for row in objects)
             entries["labels"] = [composed(label.strip()) if isinstance(label, str) else label for label in labels]
