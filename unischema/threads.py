@@ -25,7 +25,7 @@ STORE_THREADS = 16
 """Small requests to a store mostly wait for its reply, so this many run at once whatever the number of cores."""
 _THIS_THREAD = threading.local()
 _FULL_COLLECTION_THRESHOLD = 300
-"""A full collection for about every two million objects that are kept."""
+"""With Python's other defaults, a full collection then runs once per two million new objects that stay alive."""
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int = STORE_THREADS) -> list[R]:
@@ -160,10 +160,10 @@ collector_paused = _CollectorPause()
 def few_full_collections() -> Iterator[None]:
     """Make the garbage collector's passes over all objects rare. Young objects are collected as often as before.
 
-    A job keeps several objects for each of its files, and walking them again and again took a third of its time.
+    A job keeps several objects for each of its files. By default, scanning them can take a third of its time.
     """
     first, second, third = gc.get_threshold()
-    if third >= _FULL_COLLECTION_THRESHOLD:  # by the user's choice, or for another job, which will set it back
+    if third >= _FULL_COLLECTION_THRESHOLD:  # already raised, by the user or by a job that will restore it
         yield
         return
     gc.set_threshold(first, second, _FULL_COLLECTION_THRESHOLD)

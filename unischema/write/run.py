@@ -99,11 +99,8 @@ class JobRun:
             try:
                 pending = self._write_round(plans)
             except (DataError, NotFoundError) as error:
-                # What failed may be no fault of this job. A purge deletes staged files and old parts, and any job that
-                # commits deletes its receipts and shuffle files, which this job may have reused.
-                is_cause = versions_since if isinstance(error, NotFoundError) else purged_since
                 plans = [plan for plan in plans if self._results[plan.folder.url].status == "failed"]
-                stale = next((plan for plan in plans if is_cause(plan.folder, plan.parent)), None)
+                stale = next((plan for plan in plans if _another_job_may_have_caused(error, plan)), None)
                 if stale is None:
                     raise
                 if not stale.operation.plans_again:
@@ -168,6 +165,13 @@ class JobRun:
         publish(folder)
         staged.is_published = True
         return True
+
+
+def _another_job_may_have_caused(error: DataError | NotFoundError, plan: WritePlan) -> bool:
+    if isinstance(error, NotFoundError):
+        # A job that commits deletes its receipts and shuffle files, which this job may have reused.
+        return bool(versions_since(plan.folder, plan.parent))
+    return purged_since(plan.folder, plan.parent)  # a purge deletes staged files and old parts
 
 
 def _has_work(plan: WritePlan) -> bool:
