@@ -70,8 +70,8 @@ def measure(command: list[str], files: int, folder: Path) -> str:
     rerun, rerun_peaks = run(command, job_for("train", "out"), folder, "unchanged")
     append, _ = run(command, job_for("more", "out"), folder, "committed")
     alone, _ = run(command, job_for("more", "empty"), folder, "committed")
-    # A cluster's tasks aren't children of the command, so their memory isn't seen.
-    task = f"{peaks['task']:.0f}" if "local" in command else "not measured"
+    # A cluster's tasks aren't children of the command, and a tiny job starts no worker.
+    task = f"{peaks['task']:.0f}" if "local" in command and "task" in peaks else "not measured"
     memory = f"{peaks['driver']:.0f} | {task} | {rerun_peaks['driver']:.0f}"
     return (
         f"| {files:,} | {writing:.1f} | {memory} | {rerun:.1f} ({rerun / find:.1f}x) "
