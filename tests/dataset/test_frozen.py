@@ -10,6 +10,7 @@ import pytest
 from tests.support.datasets import RowsSource
 from tests.support.frozen import padded_dataset
 from unischema import Unischema, make_reader, materialize, open_dataset
+from unischema.errors import ConflictError
 from unischema.maintain import delete, verify
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format-1"
@@ -74,6 +75,17 @@ def test_format_1_verifies_and_knows_its_sources(tmp_path):
     assert write(tmp_path / "copy", "bc", "append").status == "unchanged"
     write(tmp_path / "copy", "abc", "append")
     assert open_dataset(tmp_path / "copy")[:].id.tolist() == [1, 2, 3, 4, 0]
+
+
+def test_a_backfill_of_format_1_is_refused_until_one_overwrite(tmp_path):
+    url = shutil.copytree(FORMAT_1, tmp_path / "copy")
+    source = RowsSource({"b": INPUTS["b"], "c": [row(5, "cat"), row(6, "cat")]}, ("label",), on_changed="replace")
+    with pytest.raises(ConflictError, match="didn't record where rows came from. Overwrite the dataset once"):
+        materialize(source, SCHEMA, url, mode="append", engine="local", workers=1)
+    assert open_dataset(url)[:].id.tolist() == [1, 2, 3, 4]
+    write(url, "bc", "overwrite")
+    materialize(source, SCHEMA, url, mode="append", engine="local", workers=1)
+    assert open_dataset(url)[:].id.tolist() == [1, 2, 3, 5, 6]
 
 
 def test_row_groups_with_padding_between_them_open(tmp_path):

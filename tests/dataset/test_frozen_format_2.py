@@ -73,6 +73,14 @@ def test_appends_respect_its_ledger_and_marks(tmp_path):
         append(url, [1], rows=1, on_changed="replace")
 
 
+def test_a_backfill_replaces_its_rows_and_doubles_none(tmp_path):
+    url = shutil.copytree(FORMAT_2, tmp_path / "copy")
+    append(url, [4], rows=3, on_changed="replace")
+    kept = [each for each in latest_rows() if not each["key"].startswith("day 4 ")]
+    assert rows_in(url) == [*kept, *(row(4, number) for number in range(3))]
+    assert maintain.verify(url, deep=True).ok
+
+
 def test_a_state_of_a_global_shuffle_resumes_at_the_same_row():
     state = {
         "order_version": 1,

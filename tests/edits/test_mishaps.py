@@ -8,6 +8,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import pytest
 
 from tests.support.faults import Crash, Fault
@@ -48,6 +49,20 @@ def backfill(folder, url, **options):
     return append(folder, url, on_changed="replace", **options)
 
 
+def add_tail(_, url, **options):
+    return maintain.add_column(url, "tail", "str", lambda batch: [key[-1] for key in batch.key], **options, **LOCAL)
+
+
+def append_wider_row(_, url, **options):
+    schema = SCHEMA | {"fields": SCHEMA["fields"] | {"camera": {"dtype": "str", "nullable": True}}}
+    return materialize([WIDER_ROW], schema, url, mode="append", merge_schema=True, **options, **LOCAL)
+
+
+def without_camera(rows):
+    return [row | {"camera": None} for row in rows]
+
+
+WIDER_ROW = shard_rows(7)[0] | {"camera": "new"}
 BEFORE = shard_rows(0) + shard_rows(1)
 EDITS = {
     "update": (fix, relabelled(BEFORE)),
@@ -57,6 +72,8 @@ EDITS = {
     ),
     "backfill": (backfill, shard_rows(1) + shard_rows(0, edition=1)),
     "restore": (lambda _, url, **options: maintain.restore(url, 1, **options, **LOCAL), shard_rows(0)),
+    "column file": (add_tail, [row | {"tail": row["key"][-1]} for row in BEFORE]),
+    "merge_schema": (append_wider_row, [*without_camera(BEFORE), WIDER_ROW]),
 }
 
 
@@ -163,6 +180,17 @@ def test_a_new_column_reaches_rows_that_were_appended_meanwhile(notes, overtake)
     maintain.add_column(notes.url, "tail", "str", lambda b: seen.extend(b.key) or [k[-1] for k in b.key], **LOCAL)
     assert rows_in(notes.url) == [row | {"tail": row["key"][-1]} for row in notes.rows + shard_rows(3)]
     assert len(seen) == 16
+
+
+@pytest.mark.parametrize("merge_first", [True, False])
+def test_a_new_column_and_a_schema_change_that_race_both_hold(notes, overtake, merge_first):
+    first, second = (append_wider_row, add_tail) if merge_first else (add_tail, append_wider_row)
+    overtake(lambda: first(None, notes.url))
+    second(None, notes.url)
+    rows = [row | {"tail": row["key"][-1]} for row in without_camera(notes.rows)]
+    assert rows_in(notes.url) == [*rows, WIDER_ROW | {"tail": "0" if merge_first else None}]
+    in_folder = duckdb.sql(f"select key, label, blob from '{notes.url}/**/*.parquet' order by key").fetchall()
+    assert in_folder == [(row["key"], row["label"], row["blob"]) for row in [*notes.rows, WIDER_ROW]]
 
 
 def test_a_backfill_that_an_update_overtakes_is_a_conflict(notes, overtake):
